@@ -1,0 +1,1 @@
+"""The doit graph, its targets, scheduling and the command line."""

@@ -1,0 +1,1 @@
+"""Readers of run folders, runner results, ledgers and logs."""

@@ -1,0 +1,1 @@
+"""The plain data that every other package exchanges."""

@@ -1,0 +1,29 @@
+"""How a command runs and presents its results. None of it is in any id."""
+
+from pathlib import Path
+from typing import Literal
+
+from attrs import field, frozen
+from attrs.validators import ge
+
+
+@frozen(kw_only=True)
+class Budget:
+    usd: float = field(default=10.0, validator=ge(0))
+
+
+@frozen(kw_only=True)
+class Settings:
+    out: Path = Path("runs")
+    label: str | None = None
+    display_rank: bool = False
+    jobs: int | None = None
+    """None is `auto`."""
+    budget: Budget = Budget()
+    control: str | None = None
+    evidence: Path | None = None
+    executor: Literal["process", "ray"] = "process"
+    ray_address: str = "auto"
+    format: Literal["text", "json"] = "text"
+    base: str | None = None
+    fail_on: Literal["regression"] | None = None

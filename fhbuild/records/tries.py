@@ -1,0 +1,101 @@
+"""What the controller and a worker tell each other about one try, and what is kept of it."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from attrs import field, frozen
+
+from fhbuild.records.ledger import Phase
+from fhbuild.records.manifest import Manifest, TaskRef
+
+FORMAT_VERSION = 1
+TRY_RECORD = "try.json"
+COMPLETION = "completion.json"
+CHECKSUMS = "checksums.json"
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+@frozen(kw_only=True)
+class TryRecord:
+    """`try.json`: written before anything is launched."""
+
+    format_version: int = FORMAT_VERSION
+    name: str
+    """Unique, and safe as the name of a folder, a container or a Runta runtime: fh-<trial key>-<random>."""
+    trial_key: str
+    task_id: str
+    attempt: int
+    checkpoint: str
+    harness: str
+    model: str
+    rehearsal: bool
+    allowed_hosts: tuple[str, ...]
+    created_at: str
+
+
+@frozen(kw_only=True)
+class Abort:
+    """Why a try was ended from outside. `cap` is a valid failure; every other kind is infrastructure."""
+
+    kind: Literal["provider", "budget", "cap", "stopped", "setup", "worker_died"]
+    detail: str
+
+
+@frozen(kw_only=True)
+class Completion:
+    """`completion.json`. The first three keys are upstream's; the watchdog gives exit code 124."""
+
+    exit_code: int | None = None
+    duration_seconds: float | None = None
+    timeout_seconds: float | None = None
+    abort: Abort | None = None
+    agent_started_at: str | None = None
+    agent_timeout_seconds: float | None = None
+    limits_enforced: dict[str, str | None] = field(factory=dict)
+    """Each limit, and the mechanism that held it; None where the host had none."""
+    image_digests: tuple[str, ...] = ()
+    hardware: dict[str, str] = field(factory=dict)
+
+
+@frozen(kw_only=True)
+class WorkerSpec:
+    """`spec.json`: all that a worker needs but the key. The manifest is cut down to this try's task."""
+
+    record: TryRecord
+    manifest: Manifest
+    checkpoint: Path | None = None
+    """The checkpoint's folder on the worker's machine; the runtime fills it in."""
+
+    @property
+    def task(self) -> TaskRef:
+        return self.manifest.tasks[0]
+
+
+@frozen(kw_only=True)
+class Orders:
+    """`orders.json`: the controller's latest word. It still binds when the controller is dead."""
+
+    allowance_usd: float | None = None
+    """This try's share of the command's budget, in all. None is no limit."""
+    stop: Abort | None = None
+
+
+@frozen(kw_only=True)
+class Progress:
+    """`progress.json`: the worker's latest word."""
+
+    phase: Phase = "restore"
+    turns: int = 0
+    usd: float = 0.0
+    """What counts against the budget: calls of unknown cost are estimated, and a rehearsal's are included."""
+
+
+@frozen(kw_only=True)
+class Poll:
+    state: Literal["unstarted", "running", "done", "dead"]
+    """unstarted: no worker has claimed the try, so launching is safe. dead: one did, and is gone without finishing."""
+    progress: Progress = Progress()

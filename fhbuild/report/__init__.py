@@ -1,0 +1,1 @@
+"""One view model, rendered as a chart, HTML, Markdown and PDF."""

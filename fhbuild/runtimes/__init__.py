@@ -1,0 +1,1 @@
+"""Where trials run. Each runtime implements `protocol.Runtime`."""

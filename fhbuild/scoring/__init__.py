@@ -1,0 +1,1 @@
+"""Pure functions: classify, price, select, aggregate, compare."""

@@ -1,0 +1,41 @@
+"""Writes that a kill or a full disk cannot leave half done, and typed reads."""
+
+import json
+import os
+import secrets
+from pathlib import Path
+from typing import TypeVar
+
+from fhbuild.errors import EvidenceError
+from fhbuild.records.convert import structure, unstructure
+
+T = TypeVar("T")
+
+
+def write_atomically(path: Path, content: str | bytes, *, durable: bool = False) -> None:
+    """`durable` also survives a power cut; derived files can do without."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
+    try:
+        with partial.open("wb") as file:
+            file.write(content.encode(errors="replace") if isinstance(content, str) else content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+    except BaseException:
+        partial.unlink(missing_ok=True)
+        raise
+
+
+def write_json(path: Path, value: object, *, durable: bool = False) -> None:
+    """`value` is a record or plain values."""
+    write_atomically(path, json.dumps(unstructure(value), indent=2, allow_nan=False) + "\n", durable=durable)
+
+
+def read_record(path: Path, kind: type[T]) -> T:
+    """Raises FileNotFoundError for a missing file, which is not the same as an unreadable one."""
+    try:
+        return structure(json.loads(path.read_bytes()), kind)
+    except ValueError as error:
+        raise EvidenceError(f"{path} cannot be read ({error}); restore it from a backup or from git") from None

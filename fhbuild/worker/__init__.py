@@ -1,0 +1,1 @@
+"""What runs beside a trial: the runner and the gateway."""
