@@ -139,6 +139,8 @@ def significant(value: object) -> Any:
 
     def keep(field: "attrs.Attribute[Any]", item: Any) -> bool:
         default = field.default
-        return "unhashed" not in field.metadata and item != (default.factory() if hasattr(default, "factory") else default)  # type: ignore[union-attr]
+        return "unhashed" not in field.metadata and item != (
+            default.factory() if hasattr(default, "factory") else default
+        )  # type: ignore[union-attr]
 
     return _plain(value, keep)

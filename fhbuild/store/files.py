@@ -3,6 +3,9 @@
 import json
 import os
 import secrets
+import shutil
+import subprocess
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -39,3 +42,12 @@ def read_record(path: Path, kind: type[T]) -> T:
         return structure(json.loads(path.read_bytes()), kind)
     except ValueError as error:
         raise EvidenceError(f"{path} cannot be read ({error}); restore it from a backup or from git") from None
+
+
+def remove_tree(folder: Path) -> None:
+    """Remove a scratch folder, whatever modes or depth a sandbox left in it. Never for evidence."""
+    with suppress(OSError, RecursionError):
+        shutil.rmtree(folder)
+    if os.path.lexists(folder):
+        subprocess.run(["chmod", "-R", "u+rwX", "--", folder], check=False, capture_output=True)
+        subprocess.run(["rm", "-rf", "--", folder], check=False, capture_output=True)

@@ -1,0 +1,90 @@
+"""What `local` and `docker` have in common: checkpoints and workers in folders on this machine."""
+
+import os
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from pathlib import Path
+
+from attrs import evolve
+
+from fhbuild.errors import ConfigError
+from fhbuild.records.identity import checkpoint_key
+from fhbuild.records.manifest import Manifest, TaskRef
+from fhbuild.records.task import read_task
+from fhbuild.records.tries import Orders, Poll, WorkerSpec
+from fhbuild.store.files import remove_tree
+from fhbuild.worker.folder import WorkerFolder
+from fhbuild.worker.launcher import Launcher
+
+DEFAULT_TASK_MEMORY_MB = 2048
+
+
+def require_key(manifest: Manifest, secret: str | None) -> None:
+    provider = manifest.provider
+    if provider.secret_name and not secret:
+        raise ConfigError(f"{provider.secret_name} is not set, and provider={provider.name} needs it; export the key")
+
+
+class HostRuntime(ABC):
+    poll_seconds = 0.02
+
+    def __init__(self, state: Path) -> None:
+        self.state = state
+        self.launcher = Launcher(state / "logs" / "launcher.log")
+
+    def checkpoint_folder(self, manifest: Manifest) -> Path:
+        return self.state / "checkpoints" / checkpoint_key(manifest)
+
+    def worker_folder(self, spec: WorkerSpec) -> WorkerFolder:
+        return WorkerFolder(self.state / "workers" / spec.record.name)
+
+    def check(self, manifest: Manifest, secret: str | None) -> None:
+        """Subclasses add what they need of the machine."""
+
+    def has_checkpoint(self, manifest: Manifest) -> bool:
+        return (self.checkpoint_folder(manifest) / "manifest.json").exists()
+
+    @abstractmethod
+    def build_checkpoint(self, manifest: Manifest, secret: str | None, log: Path) -> None: ...
+
+    @abstractmethod
+    def allowed_hosts(self, manifest: Manifest) -> tuple[str, ...]: ...
+
+    def slots(self, manifest: Manifest) -> int:
+        return len(os.sched_getaffinity(0))
+
+    def demand(self, manifest: Manifest, task: TaskRef) -> tuple[float, int]:
+        """The CPUs and the MB of memory that a trial of `task` should be given."""
+        environment = read_task(task.path or self.checkpoint_folder(manifest) / "corpus" / task.id).environment
+        return environment.cpus or 1, manifest.limits.memory_mb or environment.memory_mb or DEFAULT_TASK_MEMORY_MB
+
+    def launch(self, spec: WorkerSpec, orders: Orders, secret: str | None) -> bool:
+        folder = self.worker_folder(spec)
+        folder.prepare(evolve(spec, checkpoint=self.checkpoint_folder(spec.manifest)), orders)
+        self.launcher.start(folder.path, secret)
+        return True
+
+    def poll(self, spec: WorkerSpec) -> Poll:
+        return self.worker_folder(spec).poll()
+
+    def send(self, spec: WorkerSpec, orders: Orders) -> None:
+        self.worker_folder(spec).send(orders)
+
+    def fetch(self, spec: WorkerSpec, archive: Path) -> str | None:
+        folder = self.worker_folder(spec)
+        sha256 = folder.seal()
+        if sha256:
+            shutil.copyfile(folder.archive, archive)
+        return sha256
+
+    def remove(self, spec: WorkerSpec) -> None:
+        self.worker_folder(spec).remove()
+
+    def prune(self, keep_checkpoints: Collection[str], keep_tries: Collection[str]) -> list[str]:
+        removed = []
+        for folder in sorted(self.state.glob("checkpoints/*")):
+            if folder.is_dir() and not any(key in folder.name for key in keep_checkpoints):
+                remove_tree(folder)
+                removed.append(f"checkpoint {folder.name}")
+        return removed

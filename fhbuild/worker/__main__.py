@@ -1,0 +1,50 @@
+"""`python -m fhbuild.worker start|poll|seal DIR` for a remote shell, and `serve` for `launcher.Launcher`.
+
+Keys come by standard input, the one way in that no process list shows.
+"""
+
+import json
+import signal
+import sys
+from pathlib import Path
+
+from fhbuild.records.convert import unstructure
+from fhbuild.worker.folder import WorkerFolder
+
+
+def _serve() -> None:
+    """Fork a worker for each line. Importing once here saves every trial a third of a second."""
+    import fhbuild.worker.builtin  # noqa: F401
+    from fhbuild.worker.detach import start
+
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while line := sys.stdin.readline():
+        path, secret = json.loads(line)
+        try:
+            folder = WorkerFolder(Path(path))
+            folder.spec(), folder.orders()  # Compiles their readers once, for all later forks.
+            start(folder, secret)
+        except OSError as error:
+            print(json.dumps(str(error)), flush=True)
+        else:
+            print(json.dumps(None), flush=True)
+
+
+def main(command: str, path: str = ".") -> None:
+    folder = WorkerFolder(Path(path))
+    if command == "serve":
+        _serve()
+    elif command == "start":
+        from fhbuild.worker.detach import start
+
+        start(folder, sys.stdin.read().strip() or None)
+    elif command == "poll":
+        print(json.dumps(unstructure(folder.poll())))
+    elif command == "seal":
+        print(folder.seal() or "")
+    else:
+        sys.exit(__doc__)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,69 @@
+"""The controller's handle on the process that forks workers."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import fhbuild
+from fhbuild.errors import SetupError
+
+_SECRET_NAME = re.compile(r"API_?KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
+
+
+class Launcher:
+    """Ends with the controller; the workers that it forked do not."""
+
+    def __init__(self, log: Path) -> None:
+        self.withheld: set[str] = set()
+        """Variables that hold keys, beyond those whose names give them away."""
+        self._log = log
+        self._lock = threading.RLock()
+        self._process: subprocess.Popen[str] | None = None
+
+    def warm_up(self) -> subprocess.Popen[str]:
+        with self._lock:
+            if self._process is None or self._process.poll() is not None:
+                self._process = self._spawn()
+            return self._process
+
+    def _spawn(self) -> subprocess.Popen[str]:
+        environment = {
+            name: value
+            for name, value in os.environ.items()
+            if not (name in self.withheld or _SECRET_NAME.search(name))
+        }
+        self._log.parent.mkdir(parents=True, exist_ok=True)
+        with self._log.open("ab") as log:
+            return subprocess.Popen(
+                [sys.executable, "-m", "fhbuild.worker", "serve"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+                env=environment,
+                cwd=Path(fhbuild.__file__).parent.parent,  # So that it imports this very fhbuild.
+                start_new_session=True,
+            )
+
+    def start(self, folder: Path, secret: str | None) -> None:
+        with self._lock:
+            process = self.warm_up()
+            assert process.stdin and process.stdout
+            with suppress(BrokenPipeError):
+                print(json.dumps([str(folder), secret]), file=process.stdin, flush=True)
+            reply = process.stdout.readline()
+        problem = json.loads(reply) if reply else f"see {self._log}"
+        if problem:
+            raise SetupError(f"no worker could be started: {problem}")
+
+    def close(self) -> None:
+        with self._lock:
+            if self._process:
+                with suppress(BrokenPipeError), self._process as process:
+                    process.kill()
+            self._process = None

@@ -1,0 +1,164 @@
+"""One try, from the gateway's start to the sealed evidence."""
+
+import asyncio
+import os
+import platform
+import shutil
+import signal
+import time
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from attrs import evolve
+
+from fhbuild.errors import FhbuildError, SetupError
+from fhbuild.records.manifest import Topology
+from fhbuild.records.task import read_task
+from fhbuild.records.tries import COMPLETION, Abort, Completion, Progress, WorkerSpec
+from fhbuild.store.files import write_json
+from fhbuild.worker.folder import WorkerFolder
+from fhbuild.worker.gateway import Gateway
+from fhbuild.worker.trial import Trial
+
+WATCHDOG_EXIT_CODE = 124
+AGENT_SETUP_SECONDS = 360.0
+"""Harbor's and Pier's limit."""
+RESET_SECONDS = 600.0
+TICK_SECONDS = 0.1
+
+
+def work(folder: WorkerFolder, secret: str | None) -> None:
+    folder.evidence.mkdir(exist_ok=True)
+    try:
+        completion = asyncio.run(_Worker(folder, secret).run())
+    except FhbuildError as error:
+        completion = Completion(abort=Abort(kind="setup", detail=str(error)))
+    write_json(folder.evidence / COMPLETION, completion, durable=True)
+    folder.seal()
+
+
+class _Worker:
+    def __init__(self, folder: WorkerFolder, secret: str | None) -> None:
+        self.folder, self.secret = folder, secret
+        self.abort: Abort | None = None
+        self.reported: Progress | None = None
+
+    def _abort(self, abort: Abort) -> None:
+        self.abort = self.abort or abort
+
+    def _trial(self, spec: WorkerSpec) -> Trial:
+        assert spec.checkpoint is not None
+        home = self.folder.path.resolve()
+        own_task = home / "task"
+        task = read_task(own_task if own_task.is_dir() else spec.checkpoint / "corpus" / spec.task.id)
+        evidence, scratch = home / "evidence", home / "scratch"
+        scratch.mkdir()
+        shutil.copyfile(spec.checkpoint / "manifest.json", evidence / "manifest.json")
+        task = evolve(task, id=spec.task.id)
+        gateway = Gateway(spec, task, evidence, self.secret, self._abort)
+        return Trial(
+            spec=spec, task=task, checkpoint=spec.checkpoint, evidence=evidence, scratch=scratch, gateway=gateway
+        )
+
+    async def run(self) -> Completion:
+        stopped = Abort(kind="stopped", detail="the worker was sent SIGTERM")
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._abort, stopped)
+        trial = self._trial(self.folder.spec())
+        limit, began = watchdog_seconds(trial), time.monotonic()
+        try:
+            exit_code = await self._supervise(trial, began + limit)
+        finally:
+            await trial.gateway.close()
+        self._report(trial)
+        return Completion(
+            exit_code=exit_code,
+            duration_seconds=round(time.monotonic() - began, 3),
+            timeout_seconds=limit,
+            abort=self.abort,
+            agent_started_at=trial.agent_started_at,
+            agent_timeout_seconds=trial.agent_seconds,
+            limits_enforced=trial.limits_enforced,
+            image_digests=tuple(trial.image_digests),
+            hardware=hardware(),
+        )
+
+    async def _supervise(self, trial: Trial, deadline: float) -> int | None:
+        running = asyncio.create_task(_reset_and_run(trial))
+        try:
+            while not (running.done() or self.abort or time.monotonic() > deadline):
+                self._obey(trial)
+                self._report(trial)
+                await asyncio.wait([running], timeout=TICK_SECONDS)
+        finally:
+            was_cut = running.cancel()
+            await asyncio.wait([running])
+        if was_cut:
+            return None if self.abort else WATCHDOG_EXIT_CODE
+        error = running.exception()
+        if isinstance(error, FhbuildError):
+            self._abort(Abort(kind="setup", detail=str(error)))
+        elif error:
+            traceback.print_exception(error)
+            self._abort(Abort(kind="worker_died", detail=f"the runner failed with {error!r}; see worker.log"))
+        return None if error else running.result()
+
+    def _obey(self, trial: Trial) -> None:
+        orders = self.folder.orders()
+        trial.gateway.allowance_usd = orders.allowance_usd
+        has_spent_all = trial.gateway.phase in ("verifier", "collect")
+        # Once the agent has ended, a budget stop would save nothing and waste what was paid.
+        if orders.stop and not (orders.stop.kind == "budget" and has_spent_all):
+            self._abort(orders.stop)
+
+    def _report(self, trial: Trial) -> None:
+        progress = Progress(phase=trial.gateway.phase, turns=trial.gateway.turns, usd=trial.gateway.usd)
+        if progress != self.reported:
+            with suppress(OSError):  # A full disk may pass; the trial is worth more than its progress.
+                self.folder.report(progress)
+                self.reported = progress
+
+
+async def _reset_and_run(trial: Trial) -> int:
+    manifest = trial.spec.manifest
+    if manifest.topology.kind == "external-service":
+        await _reset(manifest.topology, trial.evidence / "reset.log")
+    if manifest.runner_of(trial.spec.task) == "builtin":
+        from fhbuild.worker.builtin import run
+    else:
+        from fhbuild.worker.external import run
+    return await run(trial)
+
+
+async def _reset(topology: Topology, log: Path) -> None:
+    with log.open("wb") as output:
+        process = await asyncio.create_subprocess_exec(
+            "bash", "-ec", topology.reset or "", stdout=output, stderr=output, start_new_session=True
+        )
+    try:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(process.wait(), RESET_SECONDS)
+    finally:
+        if process.returncode is None:
+            os.killpg(process.pid, signal.SIGKILL)
+    if await process.wait():
+        raise SetupError(f"topology.reset ended with status {process.returncode}; see reset.log in the trial's folder")
+
+
+def watchdog_seconds(trial: Trial) -> float:
+    """The sum of the phases' own limits, so that it fires only when a runner fails to keep one."""
+    task = trial.task
+    start = task.environment.build_timeout_sec + AGENT_SETUP_SECONDS
+    verifier = task.verifier.timeout_sec + sum(float(step.get("timeout_sec", 60)) for step in task.verifier.collect)
+    if task.has_separate_verifier:
+        verifier += (task.verifier.environment or task.environment).build_timeout_sec
+    steps = max(1, len(task.steps))
+    return start + steps * (trial.agent_seconds + verifier) + trial.spec.manifest.limits.watchdog_slack_seconds
+
+
+def hardware() -> dict[str, str]:
+    with open("/proc/cpuinfo") as lines:
+        model = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), None)
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    found = {"architecture": platform.machine(), "cpus": str(os.cpu_count()), "memory_gib": str(round(memory / 2**30))}
+    return found | ({"cpu": model} if model else {})
