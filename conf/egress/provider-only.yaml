@@ -1,0 +1,2 @@
+mode: allowlist
+hosts: []

@@ -1,0 +1,5 @@
+# Any OpenAI-style server.
+name: custom
+base_url: ???
+model: ???
+secret_name: ???

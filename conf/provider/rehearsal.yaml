@@ -1,0 +1,3 @@
+# No key and no model: plays each task's reference solution through the harness's own tools.
+name: rehearsal
+model: kimi-k3

@@ -1,0 +1,93 @@
+"""Filing tries in a run folder. A try arrives whole, by one rename, and is never changed after."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+from fhbuild.records.tries import CHECKSUMS, COMPLETION, TRY_RECORD, Abort, Completion, TryRecord
+from fhbuild.store.archive import file_digest
+from fhbuild.store.files import read_record, remove_tree, write_json
+
+TRIAL = "trial.json"
+
+
+def read_try(folder: Path) -> TryRecord | None:
+    return read_record(folder / TRY_RECORD, TryRecord) if (folder / TRY_RECORD).exists() else None
+
+
+def is_recorded_valid(folder: str) -> bool:
+    """What the derived trial.json says: enough to skip a trial, never enough to pay for one."""
+    try:
+        with open(f"{folder}/{TRIAL}", "rb") as file:
+            return json.loads(file.read())["status"] in ("success", "failure")
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def earlier_tries(cell: Path) -> Path:
+    """Where the superseded tries of `trials/<name>` or `preflight/<name>` are kept."""
+    run, home = cell.parent.parent, cell.parent.name
+    return (run / "attempts" if home == "trials" else run / home / "attempts") / cell.name
+
+
+def seal(staged: Path, record: TryRecord, digests: dict[str, str], if_unfinished: Abort) -> None:
+    """Add the controller's own records to unpacked evidence, and put it all on the disk."""
+    if COMPLETION not in digests:
+        write_json(staged / COMPLETION, Completion(abort=if_unfinished))
+    write_json(staged / TRY_RECORD, record)
+    own = {name: file_digest(staged / name) for name in (COMPLETION, TRY_RECORD)}
+    write_json(staged / CHECKSUMS, dict(sorted((digests | own).items())))
+    for name in {*digests, *own, CHECKSUMS}:
+        sync(staged / name)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def is_filed(cell: Path, name: str) -> bool:
+    current = read_try(cell)
+    return (current is not None and current.name == name) or (earlier_tries(cell) / name).exists()
+
+
+def file_try(staged: Path, cell: Path) -> None:
+    """Make `staged` the cell's try, and set aside the one that was."""
+    if cell.exists():
+        current = read_try(cell)
+        set_aside(cell, cell, current.name if current else f"unrecorded-{cell.stat().st_mtime_ns}")
+    cell.parent.mkdir(parents=True, exist_ok=True)
+    staged.rename(cell)
+    sync(cell.parent)
+
+
+def set_aside(folder: Path, cell: Path, name: str) -> None:
+    earlier_tries(cell).mkdir(parents=True, exist_ok=True)
+    folder.rename(earlier_tries(cell) / name)
+
+
+def _link(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # Some file systems have no hard links.
+        shutil.copyfile(source, target)
+
+
+def share(source: Path, cell: Path, staged: Path) -> None:
+    """Give `cell` the try of `source`, and the tries before it, by hard links."""
+
+    def stage(folder: Path) -> None:
+        remove_tree(staged)
+        shutil.copytree(folder, staged, symlinks=True, copy_function=_link)
+        (staged / TRIAL).unlink(missing_ok=True)  # It holds the other variant's prices.
+
+    for earlier in sorted(earlier_tries(source).glob("*/")):
+        if not is_filed(cell, earlier.name):
+            stage(earlier)
+            set_aside(staged, cell, earlier.name)
+    stage(source)
+    file_try(staged, cell)
