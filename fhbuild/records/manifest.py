@@ -9,7 +9,7 @@ from typing import Any, Literal
 from urllib.parse import urljoin, urlsplit
 
 from attrs import field, frozen
-from attrs.validators import gt, optional
+from attrs.validators import ge, gt, optional
 
 from fhbuild.records.benchmark import Benchmark, Pinned
 from fhbuild.records.convert import UNHASHED
@@ -132,6 +132,25 @@ class Provider:
 
 
 @frozen(kw_only=True)
+class Corpus:
+    """Where the tasks of one suite are fetched from, at checkpoint time."""
+
+    suite: str
+    dataset: str | None = None
+    repo: str | None = None
+    commit: str | None = None
+    folder: str = "."
+    runner: Literal["harbor", "pier"] = "harbor"
+
+    def __attrs_post_init__(self) -> None:
+        _require(bool(self.dataset) != bool(self.repo), "needs either dataset, or repo and commit")
+        _require(not self.dataset or "@" in self.dataset, ".dataset needs a version, as in name@1.0")
+        _require(not self.repo or self.commit, ".commit is missing; pin the repo with a SHA")
+        _check_commit(self.commit)
+        _check_repo("repo", self.repo)
+
+
+@frozen(kw_only=True)
 class Runtime:
     kind: Literal["local", "docker", "runta"]
     runner: RunnerName | None = None
@@ -148,6 +167,11 @@ class Runtime:
     disk_size_gib: int | None = field(default=None, validator=optional(gt(0)))
     system_runc: bool = True
     prepull: bool = False
+    warmup: Corpus | None = None
+    """One task of it is run by Harbor's oracle before a Runta checkpoint is made."""
+    transport_attempts: int = field(default=5, validator=gt(0), metadata=UNHASHED)
+    retry_delay_seconds: float = field(default=2.0, validator=ge(0), metadata=UNHASHED)
+    poll_seconds: float = field(default=2.0, validator=gt(0), metadata=UNHASHED)
     endpoint: str | None = field(default=None, metadata=UNHASHED)
     checkpoint_timeout_seconds: float = field(default=900.0, metadata=UNHASHED)
     keep_build_runtime: bool = field(default=False, metadata=UNHASHED)
@@ -216,25 +240,6 @@ class Verifier:
 
     def __attrs_post_init__(self) -> None:
         _check_variables(self.env)
-
-
-@frozen(kw_only=True)
-class Corpus:
-    """Where the tasks of one suite are fetched from, at checkpoint time."""
-
-    suite: str
-    dataset: str | None = None
-    repo: str | None = None
-    commit: str | None = None
-    folder: str = "."
-    runner: Literal["harbor", "pier"] = "harbor"
-
-    def __attrs_post_init__(self) -> None:
-        _require(bool(self.dataset) != bool(self.repo), "needs either dataset, or repo and commit")
-        _require(not self.dataset or "@" in self.dataset, ".dataset needs a version, as in name@1.0")
-        _require(not self.repo or self.commit, ".commit is missing; pin the repo with a SHA")
-        _check_commit(self.commit)
-        _check_repo("repo", self.repo)
 
 
 @frozen(kw_only=True)
