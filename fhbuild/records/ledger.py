@@ -61,7 +61,7 @@ class Call:
     """Results of the previous call's tools, as this request carried them."""
     thinking: dict[str, Any] | None = None
     max_output_tokens: int | None = None
-    refusal: Literal["model", "path", "server_tool", "body", "phase", "ended"] | None = None
+    refusal: Literal["key", "model", "path", "server_tool", "body", "phase", "ended"] | None = None
     error: str | None = None
 
 

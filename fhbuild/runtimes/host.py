@@ -8,7 +8,6 @@ from pathlib import Path
 
 from attrs import evolve
 
-from fhbuild.errors import ConfigError
 from fhbuild.records.identity import checkpoint_key
 from fhbuild.records.manifest import Manifest, TaskRef
 from fhbuild.records.task import read_task
@@ -18,12 +17,6 @@ from fhbuild.worker.folder import WorkerFolder
 from fhbuild.worker.launcher import Launcher
 
 DEFAULT_TASK_MEMORY_MB = 2048
-
-
-def require_key(manifest: Manifest, secret: str | None) -> None:
-    provider = manifest.provider
-    if provider.secret_name and not secret:
-        raise ConfigError(f"{provider.secret_name} is not set, and provider={provider.name} needs it; export the key")
 
 
 class HostRuntime(ABC):

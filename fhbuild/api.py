@@ -1,0 +1,41 @@
+"""fhbuild from Python. Each function takes a command line's overrides, and works in the current folder.
+
+from fhbuild import api
+
+[variant] = api.run("report", "harness=my-harness", "tasks.limit=3")
+print(variant.folder / "candidate.json")
+"""
+
+from fhbuild.build.command import Command, run_doit
+from fhbuild.build.plan import Plan, plans
+from fhbuild.build.status import Status, statuses
+from fhbuild.build.targets import TARGETS
+from fhbuild.build.variant import Variant
+from fhbuild.errors import ConfigError, FhbuildError
+from fhbuild.records.convert import nearest
+
+__all__ = ["FhbuildError", "Plan", "Status", "Variant", "plan", "run", "status", "variants"]
+
+
+def variants(*overrides: str) -> list[Variant]:
+    """Each variant's id, folder and manifest. Builds nothing."""
+    return Command([], overrides).session.variants
+
+
+def plan(*overrides: str) -> list[Plan]:
+    return plans(Command([], overrides).session)
+
+
+def status(*overrides: str) -> list[Status]:
+    return statuses(Command([], overrides).session)[0]
+
+
+def run(target: str, *overrides: str) -> list[Variant]:
+    """Does what `fhbuild TARGET` does, and raises FhbuildError where that would exit with an error."""
+    if target not in TARGETS:
+        raise ConfigError(f"{target} is not a target; {nearest(target, TARGETS)}")
+    command = Command([target], overrides, print_errors=False)
+    exit_status = run_doit(command.namespace(), [target])
+    if command.errors or exit_status:
+        raise command.errors[0] if command.errors else FhbuildError(f"doit ended with status {exit_status}")
+    return [] if target in ("review", "verify", "schema") else command.session.variants

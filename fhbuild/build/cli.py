@@ -1,0 +1,73 @@
+"""The two front doors: `fhbuild TARGET [overrides]` anywhere, and `doit` beside a dodo.py."""
+
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from fhbuild import __version__
+from fhbuild.build.targets import TARGETS
+
+_DOIT_COMMANDS = ("run", "list", "info", "clean", "forget")
+_DOIT_FLAGS = ("-a", "--always-execute", "--all", "-s", "--status", "-p", "--private")
+_REFUSED = 3
+"""doit's exit status when nothing was started."""
+
+
+def _usage() -> str:
+    lines = ["usage: fhbuild [TARGET] [key=value ...]", "", *(f"  {name:<11} {doc}" for name, doc in TARGETS.items())]
+    return "\n".join([*lines, "", "example: fhbuild report harness=my-harness provider=moonshot"])
+
+
+def _exit(number: int, _frame: object) -> NoReturn:
+    # Workers are detached and every record is whole, so there is nothing to wind down.
+    raise SystemExit(128 + number)
+
+
+def _refuse(line: str) -> NoReturn:
+    print(f"ERROR: {line}", file=sys.stderr)
+    sys.exit(_REFUSED)
+
+
+def _namespace(words: Sequence[str], overrides: Sequence[str]) -> dict[str, Any]:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _exit)
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    from fhbuild.build.command import Command, explain
+
+    try:
+        return Command([word for word in words if word in TARGETS], overrides).namespace()
+    except Exception as error:
+        if line := explain(error):
+            _refuse(line)
+        raise
+
+
+def dodo() -> dict[str, Any]:
+    """The globals of a dodo.py."""
+    from doit import doit_cmd
+
+    # doit keeps every key=value word to itself, and has no public way to list them.
+    return _namespace(sys.argv[1:], [f"{key}={value}" for key, value in doit_cmd._CMDLINE_VARS.items()])
+
+
+def main() -> int:
+    arguments = [word for word in sys.argv[1:] if word]
+    if {"-h", "--help", "help"} & set(arguments):
+        print(_usage())
+        return 0
+    if "--version" in arguments:
+        print(f"fhbuild {__version__}")
+        return 0
+    overrides = [word for word in arguments if ("=" in word and word[0] != "-") or word[0] == "~"]
+    words = [word.lower() for word in arguments if word not in overrides]
+    for word in words:
+        if word not in (*TARGETS, *_DOIT_COMMANDS, *_DOIT_FLAGS):
+            from fhbuild.records.convert import nearest
+
+            advice = "settings are written key=value" if word[0] == "-" else nearest(word, TARGETS)
+            _refuse(f"{word} is not a target; {advice}")
+    namespace = _namespace(words, overrides)
+    from fhbuild.build.command import run_doit
+
+    return run_doit(namespace, sorted(words, key=lambda word: (word not in _DOIT_COMMANDS, word in TARGETS)))

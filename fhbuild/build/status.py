@@ -1,0 +1,113 @@
+"""`status`: where each variant stands. It changes nothing."""
+
+from collections import Counter
+
+from attrs import frozen
+
+from fhbuild.build import pending as tries
+from fhbuild.build.pending import Pending
+from fhbuild.build.session import Session
+from fhbuild.build.variant import Variant
+from fhbuild.build.words import dollars, plural, print_json, printable, shown
+from fhbuild.errors import FhbuildError
+from fhbuild.records.tries import Progress
+
+
+@frozen(kw_only=True)
+class LiveTry:
+    name: str
+    cell: str
+    runtime: str
+    state: str
+    """running; retained (ended, or out of reach, and not yet collected); or unstarted."""
+    progress: Progress | None
+
+
+@frozen(kw_only=True)
+class Status:
+    variant_id: str
+    folder: str
+    trials_done: int
+    trials_running: int
+    trials_retained: int
+    trials_invalid: int
+    trials_missing: int
+    spent_usd: float | None
+    """At the price table, over all tries in the folder and all that are live. A rehearsal spends nothing."""
+    live_runtimes: tuple[LiveTry, ...]
+
+
+def live_try(session: Session, pending: Pending) -> LiveTry:
+    kind = pending.spec.manifest.runtime.kind
+    try:
+        seen = tries.poll(pending, session.runtimes.get(kind, pending.ray_address))
+    except FhbuildError:
+        seen = None
+    state = seen.state if seen and seen.state in ("running", "unstarted") else "retained"
+    progress = seen.progress if seen else None
+    return LiveTry(name=pending.spec.record.name, cell=pending.cell, runtime=kind, state=state, progress=progress)
+
+
+def _spent(variant: Variant, live: list[LiveTry]) -> float | None:
+    from fhbuild.evidence.trial import score_trial
+
+    if variant.manifest is None:
+        return None
+    if variant.manifest.provider.is_rehearsal:
+        return 0.0
+    patterns = ("trials/*", "attempts/*/*", "preflight/*", "preflight/attempts/*/*")
+    folders = [path.parent for pattern in patterns for path in variant.folder.glob(f"{pattern}/ledger.jsonl")]
+    if variant.benchmark.prices.rates_for(variant.manifest.provider.model) is None and (folders or live):
+        return None
+    filed = sum(score_trial(folder, variant.benchmark).observed_cost_usd or 0.0 for folder in folders)
+    return filed + sum(each.progress.usd for each in live if each.progress)
+
+
+def statuses(session: Session) -> tuple[list[Status], list[LiveTry]]:
+    """Each variant's status, and the workspace's live tries that belong to none of them."""
+    others = {each.spec.record.trial_key: live_try(session, each) for each in tries.all_pending(session.state)}
+    everything, found = dict(others), []
+    for variant, states in session.states.items():
+        keys = [cell.key for cell, state in states.items() if state == "pending" and cell.key in everything]
+        live = [everything[key] for key in keys]
+        others = {key: each for key, each in others.items() if key not in keys}
+        counts = Counter([*states.values(), *(each.state for each in live)])
+        found.append(
+            Status(
+                variant_id=variant.id,
+                folder=shown(variant.folder),
+                trials_done=counts["done"] + counts["shared"],
+                trials_running=counts["running"],
+                trials_retained=counts["retained"],
+                trials_invalid=counts["invalid"],
+                trials_missing=counts["missing"] + counts["unstarted"],
+                spent_usd=_spent(variant, live),
+                live_runtimes=tuple(live),
+            )
+        )
+    return found, list(others.values())
+
+
+def _print_live(each: LiveTry) -> None:
+    progress = each.progress if each.state == "running" else None
+    facts = f"  {progress.phase}  {plural(progress.turns, 'turn')}  {dollars(progress.usd)}" if progress else ""
+    print(printable(f"  {each.cell}  {each.state} on {each.runtime} as {each.name}{facts}"))
+
+
+def status(session: Session) -> None:
+    found, others = statuses(session)
+    for each in found:
+        if session.settings.format == "json":
+            print_json(each)
+            continue
+        spent = "spend unknown" if each.spent_usd is None else f"{dollars(each.spent_usd)} spent"
+        print(
+            f"{each.folder}: {each.trials_done} done, {each.trials_running} running, {each.trials_retained} retained, "
+            f"{each.trials_invalid} invalid, {each.trials_missing} not run; {spent}"
+        )
+        for live in each.live_runtimes:
+            _print_live(live)
+    if others and session.settings.format == "text":
+        print("Also live in this workspace:")
+        for live in others:
+            _print_live(live)

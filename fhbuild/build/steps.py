@@ -1,0 +1,109 @@
+"""The derived steps: what each reads, what it writes, and the code that it runs."""
+
+import os
+from pathlib import Path
+
+from fhbuild.build.session import Session
+from fhbuild.build.stamps import Step, fingerprint
+from fhbuild.build.variant import Variant
+from fhbuild.store.runs import MANIFEST, RUN, replicates
+from fhbuild.store.tries import TRIAL
+
+SCORES = ("candidate.json", "observed-cost-audit.json", "audit.json")
+
+
+def _evidence(folder: Path, *, is_imported: bool) -> str:
+    if is_imported:
+        return f"{folder} {fingerprint([folder], frozenset({'.state', '.git'}))}"
+    return fingerprint((folder / name for name in ("trials", "attempts", RUN, MANIFEST)), frozenset({TRIAL}))
+
+
+def _control(variant: Variant) -> object:
+    """The name, and the evidence of all that it can stand for."""
+    name, out = variant.settings.control, variant.settings.out
+    if name is None:
+        return None
+    path = Path(name).expanduser()
+    own = [variant.control.folder] if variant.control else sorted(run for run in out.glob("*-*") if name in run.name)
+    runs = [each for run in own for each in (run, *replicates(run))]
+    elsewhere = _evidence(path.resolve(), is_imported=True) if not variant.control and path.exists() else None
+    return [name, elsewhere, *(_evidence(run, is_imported=False) for run in runs)]
+
+
+def _label(variant: Variant) -> object:
+    return [variant.settings.label, variant.manifest and variant.manifest.harness.label]
+
+
+def normalize(session: Session, variant: Variant) -> Step:
+    def action() -> None:
+        from fhbuild.build.normalize import normalize
+
+        normalize(variant)
+
+    def outputs() -> list[str | Path]:
+        trials = variant.folder / "trials"
+        names = sorted(os.listdir(trials)) if trials.is_dir() else []
+        return [*(variant.folder / name for name in SCORES), *(f"{trials}/{name}/{TRIAL}" for name in names)]
+
+    return Step(
+        name=f"normalize-{variant.folder.name}",
+        state=session.state,
+        inputs=lambda: {
+            "evidence": _evidence(variant.evidence, is_imported=variant.manifest is None),
+            "label": _label(variant),
+            "control": _control(variant),
+        },
+        outputs=outputs,
+        action=action,
+    )
+
+
+def _presentation(variant: Variant) -> dict[str, object]:
+    return {
+        "display_rank": variant.settings.display_rank,
+        "benchmark": [variant.benchmark.title, variant.benchmark.url],
+    }
+
+
+def _scores(folders: list[Path]) -> str:
+    return fingerprint(folder / name for folder in folders for name in SCORES)
+
+
+def report(session: Session, variant: Variant) -> Step:
+    def action() -> None:
+        from fhbuild.build.reporting import report
+
+        report(variant)
+
+    return Step(
+        name=f"report-{variant.folder.name}",
+        state=session.state,
+        inputs=lambda: {
+            "scores": _scores([variant.folder, *([variant.control.folder] if variant.control else [])]),
+            "replicates": _scores(replicates(variant.folder)),
+            **_presentation(variant),
+        },
+        outputs=lambda: [variant.folder / "report"],
+        action=action,
+    )
+
+
+def overview(session: Session) -> Step:
+    variants = session.variants
+
+    def action() -> None:
+        from fhbuild.build.reporting import overview
+
+        overview(variants)
+
+    return Step(
+        name="overview",
+        state=session.state,
+        inputs=lambda: {
+            "variants": [variant.id for variant in variants],
+            "scores": _scores([variant.folder for variant in variants]),
+            **_presentation(variants[0]),
+        },
+        outputs=lambda: [session.settings.out / "overview"],
+        action=action,
+    )

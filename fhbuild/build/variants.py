@@ -1,0 +1,70 @@
+"""The variants that a command line asks for."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from attrs import evolve
+
+from fhbuild.build.variant import Variant
+from fhbuild.config.load import Configuration, Loader
+from fhbuild.errors import ConfigError
+from fhbuild.records.identity import variant_id
+
+
+def variants_of(overrides: Sequence[str], project: Path) -> list[Variant]:
+    """One for each distinct job of the sweep. Controls hang on their candidates; see `with_controls`."""
+    loader = Loader(project)
+    configurations = loader.load(overrides)
+    _check_one_command(configurations)
+    controls = [_control(configuration, loader) for configuration in configurations]
+    control_ids = {control.id: control for control in controls if control}
+    variants: dict[str, Variant] = {}
+    for configuration, control in zip(configurations, controls, strict=True):
+        variant = _variant(configuration)
+        if control and control.id == variant.id and len(configurations) == 1:
+            raise ConfigError(f"control={configuration.settings.control} is the harness under test; name another")
+        if variant.id in control_ids:
+            variant = control_ids[variant.id]
+        elif control:
+            variant = evolve(variant, control=control_ids[control.id])
+        variants.setdefault(variant.id, variant)
+    return list(variants.values())
+
+
+def with_controls(variants: Sequence[Variant]) -> list[Variant]:
+    return list(dict.fromkeys([*variants, *(variant.control for variant in variants if variant.control)]))
+
+
+def _check_one_command(configurations: Sequence[Configuration]) -> None:
+    for key in ("out", "jobs", "budget", "executor", "format"):
+        if len({getattr(configuration.settings, key) for configuration in configurations}) > 1:
+            raise ConfigError(f"{key} holds for the whole command and cannot be swept; give it one value")
+
+
+def _variant(configuration: Configuration) -> Variant:
+    settings, manifest = configuration.settings, configuration.manifest
+    if manifest is None:
+        from fhbuild.build.imported import imported_variant
+
+        assert settings.evidence is not None
+        return imported_variant(settings.evidence, configuration.benchmark, settings)
+    identifier = variant_id(manifest)
+    folder = settings.out / f"{manifest.harness.name}-{identifier}"
+    return Variant(
+        id=identifier,
+        folder=folder,
+        evidence=folder,
+        benchmark=manifest.benchmark,
+        settings=settings,
+        manifest=manifest,
+    )
+
+
+def _control(configuration: Configuration, loader: Loader) -> Variant | None:
+    """The same job with only the harness changed."""
+    name = configuration.settings.control
+    if configuration.manifest is None or name not in loader.composer.choices("harness"):
+        return None
+    kept = [word for word in configuration.overrides if word.lstrip("+~").partition("=")[0].split(".")[0] != "harness"]
+    [control] = loader.load([*kept, f"harness={name}"])
+    return _variant(evolve(control, settings=evolve(control.settings, control=None, label=None, display_rank=False)))

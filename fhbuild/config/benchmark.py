@@ -1,0 +1,112 @@
+"""From the `benchmark` group, and upstream's files where it names them, to a `Benchmark`."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, TypeVar
+
+from attrs import evolve, frozen
+from omegaconf import OmegaConf
+
+from fhbuild.config.files import BUILT_IN, parse_yaml, read_small
+from fhbuild.config.tasks import TaskSet, select
+from fhbuild.errors import ConfigError
+from fhbuild.records.benchmark import Benchmark, Pinned, PriceTable
+from fhbuild.records.convert import Mismatch, structure
+
+T = TypeVar("T")
+MAX_RESULTS_BYTES = 64 * 2**20
+
+
+@frozen(kw_only=True)
+class BenchmarkSection:
+    """The `benchmark` group as written."""
+
+    name: str
+    tasks: TaskSet
+    prices: Any
+    """A price table, or the path of a pricing.json."""
+    default_tasks: TaskSet | None = None
+    """What runs when `tasks=` is not given, if not the whole benchmark."""
+    model: str | None = None
+    results: str | None = None
+    definition: str | None = None
+    title: str | None = None
+    url: str | None = None
+    attempts: int = 1
+    harbor_version: str = "0.22.0"
+    pier_version: str = "0.3.1"
+
+
+@frozen(kw_only=True)
+class _Definition:
+    task_ids: tuple[str, ...]
+    task_count: int | None = None
+
+
+def _read_json(path: Path, kind: type[T]) -> T:
+    try:
+        return structure(json.loads(read_small(path)), kind)
+    except Mismatch as error:
+        raise ConfigError(f"{path}: {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{path} is not JSON ({error}); correct it there") from None
+
+
+def _task_ids(section: BenchmarkSection, project: Path) -> tuple[str, ...]:
+    if section.definition is None:
+        return tuple(task.id for task in select(section.tasks, project, "benchmark.tasks").tasks)
+    path = project / Path(section.definition).expanduser()
+    definition = _read_json(path, _Definition)
+    count = len(set(definition.task_ids))
+    if count != len(definition.task_ids) or definition.task_count not in (None, count) or not count:
+        raise ConfigError(f"{path}: task_ids must list each task once, and task_count must be their number")
+    return definition.task_ids
+
+
+def _frozen_prices(name: str) -> PriceTable | None:
+    path = BUILT_IN / "benchmark" / f"{name}.yaml"
+    if not path.is_file():
+        return None
+    return structure(OmegaConf.to_container(parse_yaml(read_small(path), path).prices), PriceTable)
+
+
+def _prices(section: BenchmarkSection, project: Path, *, match_exactly: bool) -> tuple[PriceTable, bool]:
+    """The table, and whether it departs from the one that the benchmark froze."""
+    if isinstance(section.prices, str):
+        table = _read_json(project / Path(section.prices).expanduser(), PriceTable)
+    else:
+        table = structure(section.prices, PriceTable, key="benchmark.prices", forbid_extra_keys=True)
+    if table.currency != "USD":
+        raise ConfigError(f"benchmark.prices.currency is {table.currency}; costs and budgets need prices in USD")
+    frozen_table = _frozen_prices(section.name)
+    is_override = frozen_table is not None and evolve(table, aliases={}) != evolve(frozen_table, aliases={})
+    if not match_exactly or not is_override:
+        inherited = (
+            {name: key for name, key in frozen_table.aliases.items() if key in table.models} if frozen_table else {}
+        )
+        own = {key.rpartition("/")[2].lower(): key for key in sorted(table.models)}
+        table = evolve(table, aliases=inherited | own | table.aliases)
+    return table, is_override
+
+
+def _baselines(section: BenchmarkSection, project: Path) -> Pinned | None:
+    if section.results is None:
+        return None
+    path = project / Path(section.results).expanduser()
+    return Pinned(hashlib.sha256(read_small(path, MAX_RESULTS_BYTES).encode()).hexdigest(), path)
+
+
+def resolve_benchmark(section: BenchmarkSection, project: Path, *, for_imported_run: bool) -> Benchmark:
+    """For an imported run, a pricing.json matches models by their exact names, as it does upstream."""
+    prices, is_override = _prices(section, project, match_exactly=for_imported_run)
+    return Benchmark(
+        name=section.name,
+        title=section.title,
+        url=section.url,
+        model=section.model,
+        task_ids=_task_ids(section, project),
+        prices=prices,
+        prices_overridden=is_override,
+        baselines=_baselines(section, project),
+    )
