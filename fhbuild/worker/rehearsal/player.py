@@ -1,0 +1,73 @@
+"""Decides each reply of a rehearsal, and what it is said to have cost."""
+
+import json
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+from fhbuild.records.ledger import Protocol, Usage
+from fhbuild.worker.rehearsal.script import SHELL, Step, read_script, shell_step
+from fhbuild.worker.rehearsal.tools import Tool, finish_command, finish_tool, shell_tool
+from fhbuild.worker.rehearsal.wire import Turn, render
+
+# Usage depends only on the script and the turn, so that it is the same on every runtime and rerun.
+PROMPT_TOKENS = 2000
+RESULT_TOKENS = 200
+TURN_TOKENS = 40
+MAX_OUTPUT_TOKENS = 2000
+MAX_CONTEXT_TOKENS = 50_000
+"""Low enough that no harness starts to compact its context."""
+SIDE_CALL = Usage(input_tokens=200, cached_tokens=0, cache_write_tokens=0, output_tokens=10, reasoning_tokens=0)
+
+
+class Rehearsal:
+    """It counts its own turns and does not read the history, which harnesses trim and rewrite."""
+
+    def __init__(self, task_folder: Path) -> None:
+        self._steps = deque(read_script(task_folder))
+        self._closing_words = (
+            "Rehearsal: the solution was played." if self._steps else "Rehearsal: no solution to play."
+        )
+        self._closings = 0
+        self._calls = 0
+        self._context, self._cached = PROMPT_TOKENS, 0
+
+    def answer(
+        self, protocol: Protocol, body: dict[str, Any], offered: list[dict[str, Any]]
+    ) -> tuple[str, list[bytes]]:
+        """The reply's content type and its pieces."""
+        self._calls += 1
+        return render(protocol, body, self._turn(body, [Tool.offered_as(tool) for tool in offered]))
+
+    def _turn(self, body: dict[str, Any], tools: list[Tool]) -> Turn:
+        shell = shell_tool(tools)
+        if not tools or (self._steps and self._steps[0].tool == SHELL and not shell):
+            return Turn(number=self._calls, usage=SIDE_CALL, text="Rehearsal: this request offers no shell tool.")
+        step = self._steps.popleft() if self._steps else self._closing_step(body, tools)
+        usage = self._usage(step)
+        if step is None:
+            return Turn(number=self._calls, usage=usage, text=self._closing_words)
+        if step.tool == SHELL and shell:
+            return Turn(
+                number=self._calls, usage=usage, tool=shell.name, arguments=shell.running(step.arguments["command"])
+            )
+        return Turn(number=self._calls, usage=usage, tool=step.tool, arguments=step.arguments)
+
+    def _closing_step(self, body: dict[str, Any], tools: list[Tool]) -> Step | None:
+        """Plain words end most harnesses. One that asks again is ended in the way that it describes."""
+        self._closings += 1
+        if self._closings != 2:
+            return None
+        if finish := finish_tool(tools):
+            return Step(tool=finish.name, arguments=finish.placeholders())
+        command = finish_command(body)
+        return shell_step(command) if command and shell_tool(tools) else None
+
+    def _usage(self, step: Step | None) -> Usage:
+        output = min(TURN_TOKENS + (len(json.dumps(step.arguments)) // 4 if step else 0), MAX_OUTPUT_TOKENS)
+        context, cached = self._context, self._cached
+        self._context = min(context + output + RESULT_TOKENS, MAX_CONTEXT_TOKENS)
+        self._cached = min(context, self._context - RESULT_TOKENS)
+        return Usage(
+            input_tokens=context, cached_tokens=cached, cache_write_tokens=0, output_tokens=output, reasoning_tokens=0
+        )
