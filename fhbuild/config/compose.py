@@ -137,7 +137,8 @@ class Composer:
         misnamed = self._project / "conf" / group / f"{choice}.yml"
         if misnamed.exists():
             return f"{misnamed} is not read; rename it to end in .yaml"
-        return f"{group}={choice} is unknown, as there is no conf/{group}/{choice}.yaml; {nearest(choice, self.choices(group))}"
+        advice = nearest(choice, self.choices(group))
+        return f"{group}={choice} is unknown, as there is no conf/{group}/{choice}.yaml; {advice}"
 
     def compose(self, overrides: Sequence[Override]) -> dict[str, Any]:
         try:

@@ -74,7 +74,7 @@ class Harness:
     def __attrs_post_init__(self) -> None:
         _require(
             re.fullmatch(r"\w[\w.+-]{0,63}", self.name),
-            f".name is {self.name!r}; it names a folder, so use up to 64 letters, digits, - _ . + and put the rest in label",
+            f".name is {self.name!r}; it names a folder, so use up to 64 letters, digits and -_.+, and set a label",
         )
         _require(bool(self.run) != bool(self.agent), "needs either run (a command) or agent (a runner's own), not both")
         _check_commit(self.commit)
@@ -137,6 +137,8 @@ class Corpus:
 
     suite: str
     dataset: str | None = None
+    registry: str | None = None
+    """A Harbor registry.json that lists the dataset, by URL or absolute path, in place of Harbor's own."""
     repo: str | None = None
     commit: str | None = None
     folder: str = "."

@@ -32,8 +32,8 @@ class HostRuntime(ABC):
     def worker_folder(self, spec: WorkerSpec) -> WorkerFolder:
         return WorkerFolder(self.state / "workers" / spec.record.name)
 
-    def check(self, manifest: Manifest, secret: str | None) -> None:
-        """Subclasses add what they need of the machine."""
+    @abstractmethod
+    def check(self, manifest: Manifest, secret: str | None) -> None: ...
 
     def has_checkpoint(self, manifest: Manifest) -> bool:
         return (self.checkpoint_folder(manifest) / "manifest.json").exists()

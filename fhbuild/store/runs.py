@@ -84,7 +84,7 @@ def manifest_document(manifest: Manifest) -> dict[str, Any]:
 
 
 def manifest_text(manifest: Manifest) -> str:
-    return yaml.dump(manifest_document(manifest), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
+    return yaml.dump(manifest_document(manifest), Dumper=_Dumper, sort_keys=False, width=120)
 
 
 def write_run(folder: Path, manifest: Manifest, record: RunRecord) -> None:
