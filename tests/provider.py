@@ -129,21 +129,22 @@ class Provider:
         return Raw(pieces, content_type=content_type)
 
     def _action(self, asked):
-        shell = shell_tool([Tool.offered_as(tool) for tool in asked.tools])
+        tools = [Tool.offered_as(tool) for tool in asked.tools]
+        shell = shell_tool(tools)
         history = json.dumps(asked.body.get("messages") or asked.body.get("input"))
         done = sum(history.count(f'"{mark}"') for mark in ("tool_call_id", "tool_use_id", "function_call_output"))
-        script = self._script(history) if shell else []
+        script = self._script(history, [tool.name for tool in tools]) if shell else []
         if done < len(script) and script[done].tool != SHELL:
             return {"tool": script[done].tool, "arguments": script[done].arguments}
         command = script[done].arguments["command"] if done < len(script) else shell and finish_command(asked.body)
         return {"tool": shell.name, "arguments": shell.running(command)} if command else {"text": "Done."}
 
-    def _script(self, history):
+    def _script(self, history, offered):
         if self.commands is not None:
             return [shell_step(command) for command in self.commands]
         for instruction in sorted(Path(self.tasks).rglob("instruction.md")):
             if json.dumps(instruction.read_text().strip())[1:-1] in history:
-                return read_script(instruction.parent)
+                return read_script(instruction.parent).steps_for(offered)
         return []
 
 

@@ -39,7 +39,7 @@ def test_every_protocol_plays_the_same_turns_at_the_same_cost(tmp_path):
 def test_a_solution_arrives_with_its_files_however_large(tmp_path):
     data = random.Random(1).randbytes(200_000)
     script = b'\xef\xbb\xbf#!/bin/bash\r\ncp "$(dirname "$0")/it\'s.bin" "$(dirname "$0")/empty" .\r\n'
-    steps = read_script(solution(tmp_path, solve_sh=script, empty=b"", **{"it's_bin": data}))
+    steps = read_script(solution(tmp_path, solve_sh=script, empty=b"", **{"it's_bin": data})).solved
 
     for step in steps:
         command = step.arguments["command"].replace("/tmp/fh-rehearsal", "carried")
@@ -50,13 +50,21 @@ def test_a_solution_arrives_with_its_files_however_large(tmp_path):
 
 def test_a_script_calls_its_tools_offered_or_not_and_side_calls_skip_nothing(tmp_path):
     steps = [{"tool": "http_request", "arguments": {"url": "u"}}, {"tool": "shell", "arguments": {"command": "ls"}}]
-    with running(solution(tmp_path, rehearsal_json=b"\xef\xbb\xbf" + json.dumps(steps).encode(), solve_sh=b"x")) as rig:
+    with running(solution(tmp_path, rehearsal_json=b"\xef\xbb\xbf" + json.dumps(steps).encode())) as rig:
         rig.ask(tools=[])
         for _ in range(3):
             rig.ask("responses", tools=[offer("exec_command", "cmd")])
 
     called = [[(tool.name, json.loads(tool.arguments)) for tool in call.tool_calls] for call in rig.calls]
     assert called == [[], [("http_request", {"url": "u"})], [("exec_command", {"cmd": "ls"})], []]
+
+
+def test_a_harness_with_other_tools_altogether_is_played_solve_sh(tmp_path):
+    steps = [{"tool": name} for name in ("read", "write", "http_request")]
+    script = read_script(solution(tmp_path, rehearsal_json=json.dumps(steps).encode(), solve_sh=b"true"))
+
+    assert [step.tool for step in script.steps_for(["read", "write"])] == ["read", "write", "http_request"]
+    assert [step.tool for step in script.steps_for(["read", "bash"])] == ["shell"]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 from collections import deque
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +25,8 @@ class Rehearsal:
     """It counts its own turns and does not read the history, which harnesses trim and rewrite."""
 
     def __init__(self, task_folder: Path) -> None:
-        self._steps = deque(read_script(task_folder))
-        self._closing_words = (
-            "Rehearsal: the solution was played." if self._steps else "Rehearsal: no solution to play."
-        )
+        self._script = read_script(task_folder)
+        self._steps: deque[Step] | None = None
         self._closings = 0
         self._calls = 0
         self._context, self._cached = PROMPT_TOKENS, 0
@@ -40,18 +39,19 @@ class Rehearsal:
         return render(protocol, body, self._turn(body, [Tool.offered_as(tool) for tool in offered]))
 
     def _turn(self, body: dict[str, Any], tools: list[Tool]) -> Turn:
-        shell = shell_tool(tools)
+        turn, shell = partial(Turn, number=self._calls), shell_tool(tools)
+        if tools and self._steps is None:
+            self._steps = deque(self._script.steps_for([tool.name for tool in tools]))
         if not tools or (self._steps and self._steps[0].tool == SHELL and not shell):
-            return Turn(number=self._calls, usage=SIDE_CALL, text="Rehearsal: this request offers no shell tool.")
+            return turn(usage=SIDE_CALL, text="Rehearsal: this request offers no shell tool.")
         step = self._steps.popleft() if self._steps else self._closing_step(body, tools)
         usage = self._usage(step)
         if step is None:
-            return Turn(number=self._calls, usage=usage, text=self._closing_words)
+            has_solution = self._script.scripted or self._script.solved
+            return turn(usage=usage, text=f"Rehearsal: {'done' if has_solution else 'this task has no solution'}.")
         if step.tool == SHELL and shell:
-            return Turn(
-                number=self._calls, usage=usage, tool=shell.name, arguments=shell.running(step.arguments["command"])
-            )
-        return Turn(number=self._calls, usage=usage, tool=step.tool, arguments=step.arguments)
+            return turn(usage=usage, tool=shell.name, arguments=shell.running(step.arguments["command"]))
+        return turn(usage=usage, tool=step.tool, arguments=step.arguments)
 
     def _closing_step(self, body: dict[str, Any], tools: list[Tool]) -> Step | None:
         """Plain words end most harnesses. One that asks again is ended in the way that it describes."""

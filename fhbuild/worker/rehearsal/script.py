@@ -3,7 +3,7 @@
 import base64
 import json
 import shlex
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -34,26 +34,42 @@ def shell_step(command: str) -> Step:
     return Step(tool=SHELL, arguments={"command": command})
 
 
-def read_script(task_folder: Path) -> tuple[Step, ...]:
-    """From `solution/rehearsal.json`, else `solution/solve.sh`; empty when the task has neither."""
+@frozen
+class Script:
+    scripted: tuple[Step, ...] | None
+    """From `solution/rehearsal.json`."""
+    solved: tuple[Step, ...]
+    """The commands that run `solution/solve.sh`, if there is one."""
+
+    def steps_for(self, offered: Collection[str]) -> tuple[Step, ...]:
+        """A harness that lacks one scripted tool has denied it. One that lacks more has other tools altogether."""
+        lacking = {step.tool for step in self.scripted or ()}.difference(offered)
+        return self.solved if self.scripted is None or (len(lacking) > 1 and self.solved) else self.scripted
+
+
+def read_script(task_folder: Path) -> Script:
     solution = task_folder / "solution"
-    path = solution / "rehearsal.json"
-    if path.is_file():
-        try:
-            return structure(json.loads(path.read_bytes()), tuple[Step, ...], key="step", forbid_extra_keys=True)
-        except ValueError as error:
-            shape = '[{"tool": "shell", "arguments": {"command": "ls"}}]'
-            raise ConfigError(f"{path} cannot be played ({error}); it must look like {shape}") from None
-    if not (solution / "solve.sh").is_file():
-        return ()
-    return tuple(map(shell_step, _batches(_commands(solution))))
+    commands = _batches(_commands(solution)) if (solution / "solve.sh").is_file() else ()
+    return Script(_scripted(solution / "rehearsal.json"), tuple(map(shell_step, commands)))
+
+
+def _scripted(path: Path) -> tuple[Step, ...] | None:
+    if not path.is_file():
+        return None
+    try:
+        return structure(json.loads(path.read_bytes()), tuple[Step, ...], key="step", forbid_extra_keys=True)
+    except ValueError as error:
+        shape = '[{"tool": "shell", "arguments": {"command": "ls"}}]'
+        raise ConfigError(f"{path} cannot be played ({error}); it must look like {shape}") from None
 
 
 def _commands(solution: Path) -> Iterator[str]:
     """The sandbox cannot see the solution, so the commands carry its files."""
     paths = sorted(path for path in solution.rglob("*") if path.is_file())
     if sum(path.stat().st_size for path in paths) > MAX_SOLUTION_BYTES:
-        raise ConfigError(f"{solution} is over {MAX_SOLUTION_BYTES >> 20} MiB, too much to play; add a rehearsal.json")
+        raise ConfigError(
+            f"{solution} is over {MAX_SOLUTION_BYTES >> 20} MiB, too much to play; have solve.sh make its data"
+        )
     contents = {path: path.read_bytes() for path in paths}
     script = (solution / "solve.sh").read_text(encoding="utf-8-sig", errors="surrogateescape")
     contents[solution / "solve.sh"] = script.encode(errors="surrogateescape")

@@ -1,0 +1,7 @@
+# The published Codex configuration, as Harbor's and Pier's own agent.
+name: codex-control
+version: "0.148.0"
+published: codex
+agent: codex
+# Web search would run at the provider. Harbor takes the first option, Pier the second.
+agent_options: {web_search: disabled, config_toml: 'web_search = "disabled"'}
