@@ -96,7 +96,7 @@ def open_runs(session: Session, to_run: Mapping[Variant, Manifest]) -> None:
             hosts = earlier[0].egress_policy.allowed_hosts
         own = read_run_record(variant.folder)
         if own is None or own.egress_policy.allowed_hosts != hosts:
-            write_run(variant.folder, manifest, _run_record(variant, manifest, hosts))
+            write_run(variant.folder, manifest, run_record(variant, manifest, hosts))
 
 
 def _check_hosts(hosts: tuple[str, ...], earlier: RunRecord, manifest: Manifest) -> None:
@@ -109,7 +109,7 @@ def _check_hosts(hosts: tuple[str, ...], earlier: RunRecord, manifest: Manifest)
         )
 
 
-def _run_record(variant: Variant, manifest: Manifest, hosts: tuple[str, ...]) -> RunRecord:
+def run_record(variant: Variant, manifest: Manifest, hosts: tuple[str, ...]) -> RunRecord:
     dimensions = harness_config_of(manifest.harness)
     return RunRecord(
         run_id=variant.folder.name,
