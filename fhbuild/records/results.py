@@ -1,0 +1,332 @@
+"""What evidence scores to. Field names are those of the stored files: FrontierHarness's first, then ours."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from attrs import field, frozen
+
+from fhbuild.records.ledger import Call, HostRequest
+from fhbuild.records.tries import FORMAT_VERSION, Abort
+
+Status = Literal["success", "failure", "infra_invalid", "missing"]
+CANDIDATE = "candidate.json"
+COST_AUDIT = "observed-cost-audit.json"
+AUDIT = "audit.json"
+
+
+@frozen(kw_only=True)
+class Cell:
+    """One attempt at one task, as a row of `task_details`."""
+
+    id: str
+    title: str | None = None
+    status: Status
+    success: bool = False
+    cost_first_cold_usd: float | None = None
+    cost_usd: float | None = None
+    cost_source: str | None = None
+    cost_basis: str | None = None
+    duration_seconds: float | None = None
+    turns: int | None = None
+    cache_hit_rate_normalized: float | None = None
+    included_in_efficiency: bool = False
+    evidence: str | None = None
+    """The try's folder, relative to the run's evidence, with forward slashes. None for a missing or published cell."""
+    attempt: int = 1
+    input_tokens: int | None = None
+    cached_input_tokens: int | None = None
+    output_tokens: int | None = None
+    first_turn_cached_tokens: int | None = None
+    observed_cost_usd: float | None = None
+    """The recorded calls at table prices, with no first-call adjustment. A lower bound where some call lacks usage."""
+    observed_raw_cache_rate: float | None = None
+    completed_with_agent_exception: bool = False
+    unchecked: bool = False
+    """A recorded status with no raw evidence behind it."""
+
+    @property
+    def is_valid(self) -> bool:
+        return self.status in ("success", "failure")
+
+    @property
+    def display_cost_usd(self) -> float | None:
+        return self.observed_cost_usd if self.cost_first_cold_usd is None else self.cost_first_cold_usd
+
+
+@frozen(kw_only=True)
+class TrialResult(Cell):
+    """`trial.json`: all that one try scores to."""
+
+    suite: str | None = None
+    label: str | None = None
+    harness: str | None = None
+    run_id: str | None = None
+    runtime: str | None = None
+    checkpoint: str | None = None
+    exit_code: int | None = None
+    error: str | None = None
+    """Why the try is invalid."""
+    recovery: bool = False
+    reward: float | None = None
+    reported_cost_usd: float | None = None
+    cost_unavailable_reason: str | None = None
+    pricing: dict[str, Any] | None = None
+    cache_write_tokens: int | None = None
+    first_turn_input_tokens: int | None = None
+    cache_hit_rate_with_first_turn: float | None = None
+    cache_hit_rate: float | None = None
+    agent_execution_started: bool | None = None
+    usage_observed: bool | None = None
+    usage_status: str | None = None
+    usage_unavailable_reason: str | None = None
+    harness_exception: dict[str, Any] | None = None
+    started_at: str | None = None
+    finished_at: str | None = None
+    raw_result_path: str | None = None
+    timeout_scope: str | None = None
+    format_version: int = FORMAT_VERSION
+    model: str | None = None
+    rehearsal: bool = False
+    abort: Abort | None = None
+    usage_source: str | None = None
+    """Where the token totals are from: ledger, atif, relay, a native log's format, or runner_totals."""
+    calls_source: str | None = None
+    """Where the per-call figures are from."""
+    requests: int | None = None
+    """Calls that were served, or may have been. Rejected and refused requests are not among them."""
+    usage_calls: int | None = None
+    side_calls: int = 0
+    """Calls on the wire that a native log would miss. The next two are set only when there are some."""
+    wire_cost_usd: float | None = None
+    main_cost_usd: float | None = None
+
+
+@frozen(kw_only=True)
+class Scores:
+    """The aggregates that a candidate and a baseline share. docs/accounting.md defines each."""
+
+    name: str
+    label: str
+    expected: int
+    completed: int
+    successful: int
+    infra_invalid: int
+    full_coverage: bool
+    valid_coverage: float
+    pass_rate: float | None
+    success_rate_expected: float
+    termination_anomalies: int | None
+    total_cost_usd: float | None
+    effective_cost_per_pass: float | None
+    median_cost_per_task: float | None
+    median_cost_per_success: float | None
+    median_cost_per_success_normalized: float | None
+    cost_per_success_normalized: float | None
+    cost_per_success_normalized_lower_bound: float | None
+    median_duration_seconds: float | None
+    mean_turns: float | None
+    mean_input_tokens: float | None
+    mean_output_tokens: float | None
+    cache_hit_rate_normalized: float | None
+    cache_hit_rate_typical: float | None
+    cache_hit_rate_typical_q1: float | None
+    cache_hit_rate_typical_q3: float | None
+    cache_hit_rate_typical_n: int
+    effective_cost_coverage: float
+    scored_cost_coverage: float
+    cost_coverage: float
+    duration_coverage: float
+    turns_coverage: float
+    input_tokens_coverage: float
+    output_tokens_coverage: float
+    cache_coverage: float
+    display_total_cost_usd: float | None
+    display_cost_per_pass: float | None
+    """The one cost of the chart, the table and the card."""
+    display_cost_is_lower_bound: bool
+    observed_median_cost_per_success: float | None
+    """This and the next two are over the measured passes, and are shown with their coverage."""
+    observed_median_duration_seconds: float | None
+    observed_cache_hit_rate_typical: float | None
+    task_details: tuple[Cell, ...]
+    """Attempt 1 of each expected task, in the benchmark's order."""
+
+
+@frozen(kw_only=True)
+class Baseline(Scores):
+    version: str | None = None
+
+
+@frozen(kw_only=True)
+class EarlierTry:
+    """A try that was superseded or left out. It is in no aggregate."""
+
+    id: str
+    attempt: int
+    status: Status
+    evidence: str
+    reason: str
+    spent_usd: float | None
+
+
+@frozen(kw_only=True)
+class RunFacts:
+    """What a run says of itself. None is not recorded."""
+
+    kind: Literal["fhbuild", "upstream", "job"]
+    harness: str
+    version: str | None = None
+    label: str | None = None
+    model: str | None = None
+    provider: str | None = None
+    run_id: str | None = None
+    checkpoint: str | None = None
+    started_at: str | None = None
+    timeout_seconds: float | None = None
+    cmd_template: str | None = None
+    egress_policy: dict[str, Any] | None = None
+    methodology_comparable: bool = False
+    """True only where run.json says so in as many words."""
+    methodology_notes: tuple[str, ...] = ()
+    rehearsal: bool = False
+    harness_config: dict[str, Any] | None = None
+    topology: str | None = None
+    checkpoints: tuple[str, ...] = ()
+    """Every checkpoint that a scored try names. One that was rebuilt appears once for each build."""
+    provisioning: dict[str, Any] = field(factory=dict)
+    """The manifest.json of the first task that has one: harness_repo, harness_commit, cpus, harbor_version, …"""
+
+
+@frozen(kw_only=True)
+class Candidate(Scores):
+    """`candidate.json`."""
+
+    model: str | None
+    provider: str | None
+    egress_policy: dict[str, Any] | None
+    checkpoint: str | None
+    run_id: str | None
+    candidate: bool = True
+    comparable: bool
+    methodology_notes: tuple[str, ...]
+    format_version: int = FORMAT_VERSION
+    variant_id: str
+    rehearsal: bool
+    harness_config: dict[str, Any] | None
+    benchmark: str | None
+    """None for tasks outside the benchmark: never plotted or ranked with its baselines."""
+    price_table: str
+    prices_overridden: bool
+    unchecked: int
+    """Valid cells whose status has no raw evidence behind it."""
+    side_calls: int
+    wire_cost_usd: float | None
+    main_cost_usd: float | None
+    """With side calls: the headline cells' observed cost with them (wire) and without them (main)."""
+    run: RunFacts
+    attempts: int
+    later_attempts: tuple[Cell, ...]
+    earlier_tries: tuple[EarlierTry, ...]
+    earlier_tries_spent_usd: float | None
+
+    @property
+    def all_cells(self) -> tuple[Cell, ...]:
+        return self.task_details + self.later_attempts
+
+
+@frozen(kw_only=True)
+class TaskCost:
+    task: str
+    status: Status
+    evidence: str | None
+    requests: int | None
+    usage_calls: int | None
+    missing_usage: int | None
+    usage_complete: bool
+    observed_input_tokens: int | None
+    observed_cached_input_tokens: int | None
+    observed_output_tokens: int | None
+    observed_cost_usd: float | None
+    observed_raw_cache_rate: float | None
+    cache_basis: str | None
+
+
+@frozen(kw_only=True)
+class CostAudit:
+    """`observed-cost-audit.json`."""
+
+    format_version: int = FORMAT_VERSION
+    run_id: str | None
+    rehearsal: bool
+    pricing: str
+    basis: str
+    observed_cost_usd: float | None
+    requests: int | None
+    usage_calls: int | None
+    missing_usage: int | None
+    tasks: tuple[TaskCost, ...]
+
+
+@frozen(kw_only=True)
+class Flag:
+    kind: str
+    summary: str
+    quote: str
+    """The evidence, on one line. An agent may have written it."""
+    file: str | None = None
+    """Where the quote is from, relative to the run's evidence."""
+    task: str | None = None
+    """None for a flag on the whole run."""
+    attempt: int = 1
+    evidence: str | None = None
+    """The flagged cell's `evidence`."""
+    moves_score: bool = False
+    """The cell's outcome itself is in doubt, not only its cost or time."""
+
+
+@frozen(kw_only=True)
+class Audit:
+    """`audit.json`. The bounds take every headline cell in doubt as a failure, then as a pass."""
+
+    format_version: int = FORMAT_VERSION
+    rehearsal: bool
+    passes: int
+    cells: int
+    """Headline cells that have a try, valid or not: the denominator of the bounds."""
+    cells_in_doubt: int
+    passes_low: int
+    passes_high: int
+    pass_rate: float | None
+    pass_rate_low: float | None
+    pass_rate_high: float | None
+    flags: tuple[Flag, ...]
+
+
+@frozen(kw_only=True)
+class ScoredTrial:
+    """One try, with what a reader needs to see why it ended as it did."""
+
+    result: TrialResult
+    folder: Path
+    calls: tuple[Call, ...] = ()
+    """From whichever source was used. Other than a ledger's, they may lack times (empty text) and tools."""
+    call_costs_usd: tuple[float | None, ...] = ()
+    """One for each of `calls`."""
+    refused_hosts: tuple[HostRequest, ...] = ()
+    verifier_output: str = ""
+    """The end of it."""
+    files: tuple[str, ...] = ()
+    """The evidence files worth a link, relative to the run's evidence."""
+    flags: tuple[Flag, ...] = ()
+    provisioning: dict[str, Any] = field(factory=dict)
+    image_digests: tuple[str, ...] = ()
+    hardware: dict[str, str] = field(factory=dict)
+
+
+@frozen(kw_only=True)
+class ScoredRun:
+    candidate: Candidate
+    cost_audit: CostAudit
+    audit: Audit
+    trials: dict[str, ScoredTrial]
+    """Every try that was read, earlier ones included, by its `evidence`."""
