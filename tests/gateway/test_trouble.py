@@ -1,5 +1,6 @@
 """Money, and a provider that fails."""
 
+import asyncio
 import socket
 import threading
 import time
@@ -106,6 +107,21 @@ def test_a_spent_allowance_holds_a_call_until_it_is_raised(rig, provider):
         assert len(provider.requests) == 1
         rig.gateway.allowance_usd = 1.0
         assert (held.result()[0], rig.aborts) == (200, [])
+
+
+def test_a_harness_that_ends_while_its_call_is_held_has_run_out_of_budget(rig, monkeypatch):
+    monkeypatch.setattr("fhbuild.worker.gateway.spending.BUDGET_GRACE_SECONDS", 0.3)
+    rig.gateway.allowance_usd = 0.0
+    arrived = threading.Event()
+    monkeypatch.setattr("fhbuild.worker.gateway.request.ModelRequest.check", lambda *arguments: arrived.set())
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(rig.ask)
+        arrived.wait()
+        rig.await_(asyncio.sleep(0))
+        rig.end()
+
+    assert rig.abort_kinds == ["budget"]
 
 
 def test_a_burst_of_calls_stops_at_an_allowance_that_nobody_raises(rig, provider, monkeypatch):

@@ -51,7 +51,7 @@ class Exchange:
             async with upstream.send(self.request, query, headers) as reply:
                 self._status = reply.status
                 return await (self._relay(reply) if reply.status < 300 else self._relay_error(reply))
-        except (aiohttp.ClientError, OSError) as error:
+        except (aiohttp.ClientError, OSError, ValueError) as error:  # ValueError: a header that HTTP cannot carry.
             problem = self.errors.text(f"the provider was not reached ({_described(error)})")
             self.end("cut" if isinstance(error, aiohttp.SocketTimeoutError) else "rejected", problem, "passing")
             return error_response(502, problem)
@@ -101,17 +101,17 @@ class Exchange:
             except ConnectionError:
                 self._harness_is_listening = False
 
-    def _end_as_metered(self, otherwise: str = "the reply ended before it was complete") -> None:
+    def _end_as_metered(self, break_off: str | None = None) -> None:
         meter = self.meter
         if not meter.closed:
             meter.finish()
         if meter.error is not None:
             outcome: Outcome = "cut" if meter.characters or meter.usage else "rejected"
             self.end(outcome, json.dumps(meter.error, ensure_ascii=False), fault_of(200, meter.error))
-        elif meter.complete:
+        elif meter.complete and not break_off:
             self.end("served")
         else:
-            self.end("cut", otherwise, "passing")
+            self.end("cut", break_off or "the reply ended before it was complete", "passing")
 
     async def _relay_error(self, reply: Reply) -> web.Response:
         body = bytearray()

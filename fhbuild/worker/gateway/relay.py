@@ -66,7 +66,7 @@ class Relay:
         self._closing = True
         # A trial that is still in its agent phase was stopped from outside, and should spend no more.
         ran_its_course = not self._aborted and self._phase() != "agent"
-        if ran_its_course and self._open:
+        if ran_its_course and self._handlers:
             await asyncio.wait(self._handlers, timeout=DRAIN_SECONDS)
         for exchange in list(self._open):
             silence = time.monotonic() - exchange.last_heard
