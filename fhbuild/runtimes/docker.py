@@ -1,0 +1,89 @@
+"""Trials in containers of this machine's Docker engine, under real Harbor and Pier."""
+
+import re
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from attrs import evolve
+
+from fhbuild.errors import SetupError, TransportError
+from fhbuild.records.manifest import Manifest
+from fhbuild.records.tries import WorkerSpec
+from fhbuild.runtimes.host import HostRuntime
+from fhbuild.worker.external import corpus, engine, images, runners
+from fhbuild.worker.external.leftovers import remove_leftovers
+
+OLDEST_COMPOSE = (2, 18)
+"""The first with `!reset`."""
+
+
+class DockerRuntime(HostRuntime):
+    poll_seconds = 0.05
+
+    def __init__(self, state: Path) -> None:
+        super().__init__(state)
+        self._has_engine = False
+
+    def check(self, manifest: Manifest, secret: str | None) -> None:
+        from fhbuild.worker import checkpoint
+
+        if not self._has_engine:
+            _check_engine()
+            self._has_engine = True
+        checkpoint.check(manifest)
+        if super().has_checkpoint(manifest):
+            corpus.require_tasks(manifest, self.checkpoint_folder(manifest) / "corpus")
+
+    def has_checkpoint(self, manifest: Manifest) -> bool:
+        has_runners = all(runners.is_installed(runner, manifest) for runner in runners.needed(manifest))
+        return has_runners and super().has_checkpoint(manifest)
+
+    def build_checkpoint(self, manifest: Manifest, secret: str | None, log: Path) -> None:
+        from fhbuild.worker import provision
+
+        folder = self.checkpoint_folder(manifest)
+        if super().has_checkpoint(manifest):
+            runners.install(manifest, log)  # The user's cache was emptied; the harness stays as it was frozen.
+        else:
+            provision.build(manifest, folder, log)
+        if manifest.runtime.prepull:
+            images.pull_all(manifest, folder, log)
+
+    def allowed_hosts(self, manifest: Manifest) -> tuple[str, ...]:
+        """Containers are given this machine's pip and npm settings, but apt's are part of an image."""
+        from fhbuild.worker import registries
+
+        egress = manifest.egress
+        from_host = evolve(egress, registries=tuple(client for client in egress.registries if client != "apt"))
+        hosts = set(registries.allowed_hosts(from_host))
+        if "apt" in egress.registries:
+            hosts |= images.apt_hosts(manifest, self.state / "logs" / "images.log")
+        return tuple(sorted(hosts))
+
+    def fetch(self, spec: WorkerSpec, archive: Path) -> str | None:
+        with suppress(TransportError):  # A dead worker's agent may still be writing to its logs.
+            self._remove_leftovers(spec)
+        return super().fetch(spec, archive)
+
+    def remove(self, spec: WorkerSpec) -> None:
+        self._remove_leftovers(spec)
+        super().remove(spec)
+
+    def _remove_leftovers(self, spec: WorkerSpec) -> None:
+        try:
+            remove_leftovers(spec.record.name, self.worker_folder(spec).path)
+        except SetupError as error:
+            raise TransportError(f"the containers of {spec.record.name} remain ({error}); run this again") from None
+
+
+def _check_engine() -> None:
+    if not shutil.which("docker"):
+        raise SetupError("runtime=docker needs the `docker` command; install Docker Engine, or use runtime=local")
+    try:
+        engine.docker("version", "--format", "{{.Server.Version}}")
+    except SetupError as error:
+        raise SetupError(f"runtime=docker has no engine ({error}); start Docker, and join its group") from None
+    version = engine.attempt("compose", "version", "--short") or ""
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_COMPOSE:
+        raise SetupError("runtime=docker needs `docker compose` 2.18 or later; install Docker's Compose plugin")

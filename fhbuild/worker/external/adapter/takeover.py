@@ -1,0 +1,44 @@
+"""Runs a runner's own command line, and takes over the one trial that it makes.
+
+Doing so here and not by flags confines `runtime.runner_command` too, whatever flags that has.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from fhbuild.worker.external.adapter import link
+from fhbuild.worker.external.adapter.supervisor import Supervisor
+
+_ONE_TRY = ["--max-retries", "0", "--n-attempts", "1", "--n-concurrent", "1", "--yes"]
+
+
+def run_command_line(
+    app: Callable[[], None], trial_class: Any, events: Any, face: str, parts: Callable[[Any], tuple[Any, Any]]
+) -> None:
+    """`face` is the module that has the Environment; `parts` gives a trial's agent and environment."""
+    create = trial_class.create
+
+    async def create_supervised(config: Any) -> Any:
+        _configure(config, face)
+        if link.phase != "restore":
+            sys.exit("runtime.runner_command selects more than one task; select {task} alone")
+        await link.enter("setup")
+        trial = await create(config)
+        trial.add_hook(events.VERIFICATION_START, Supervisor(*parts(trial)).clear_planted)
+        return trial
+
+    trial_class.create = create_supervised
+    if sys.argv[1:2] == ["run"]:
+        sys.argv += _ONE_TRY
+    app()
+
+
+def _configure(config: Any, face: str) -> None:
+    plan = link.plan()
+    config.environment.import_path = f"{face}:Environment"
+    config.environment.delete = False  # Pier would delete the user's image. The worker removes what is ours.
+    config.agent.override_timeout_sec = plan.agent_seconds
+    if plan.command is None:
+        config.agent.kwargs = {"version": plan.version, **plan.agent_options, **config.agent.kwargs}
+        config.agent.env = plan.agent_env | config.agent.env

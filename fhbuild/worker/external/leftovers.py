@@ -1,0 +1,51 @@
+"""Removing what a try made in Docker, found by the try's name alone. Pulled images are the user's, and stay."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from fhbuild.worker.external.adapter.plan import TRY_LABEL
+from fhbuild.worker.external.anchor import bind, host_python
+from fhbuild.worker.external.engine import attempt, docker
+
+_ROUNDS = 5
+_TAKE_BACK = """\
+import os
+owner = os.stat("/evidence")
+for home, folders, files in os.walk("/evidence"):
+    for name in folders + files:
+        os.lchown(os.path.join(home, name), owner.st_uid, owner.st_gid)
+"""
+
+
+def remove_leftovers(name: str, home: Path) -> None:
+    """`home` is the worker's folder. Safe to repeat; raises SetupError if the engine is away or refuses."""
+    label, evidence, done = f"label={TRY_LABEL}={name}", home / "evidence", home / "docker.clean"
+    if done.exists():
+        return
+    _remove_all("container", ["--all", "--filter", label], ["--force", "--volumes"])
+    if _has_foreign_files(evidence):
+        docker(*host_python(name, ["--rm", *bind(evidence.resolve(), "/evidence", writable=True)], _TAKE_BACK))
+    _remove_all("image", ["--filter", label], ["--force"])
+    _remove_all("volume", ["--filter", f"name=^{name}-"], [])
+    with suppress(OSError):
+        done.touch()
+
+
+def _remove_all(kind: str, selection: list[str], how: list[str]) -> None:
+    """Looks again afterwards: a killed runner's last request may still be taking effect."""
+    for rounds_left in reversed(range(_ROUNDS)):
+        found = set(docker(kind, "ls", "--quiet", *selection).split())
+        if not found:
+            return
+        (attempt if rounds_left else docker)(kind, "rm", *how, *found)
+
+
+def _has_foreign_files(evidence: Path) -> bool:
+    """A container writes as its own root. Runners hand those files over, unless they were cut short."""
+    user = os.geteuid()
+    return user != 0 and any(
+        os.lstat(os.path.join(home, name)).st_uid != user
+        for home, folders, files in os.walk(evidence)
+        for name in folders + files
+    )
