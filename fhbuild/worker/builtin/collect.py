@@ -1,0 +1,112 @@
+"""Taking files out of a dead sandbox. What it left is hostile: only plain files are copied, up to a limit."""
+
+import os
+import posixpath
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from fnmatch import fnmatch
+from pathlib import Path
+
+from attrs import define, evolve, frozen
+
+from fhbuild.records.task import Task
+from fhbuild.store.files import write_json
+from fhbuild.worker.builtin.hooks import read_setting
+
+MAX_FILES = 20_000
+MAX_NAME_BYTES = 700
+"""Within what an evidence archive takes, with the trial's folder before it."""
+ARTIFACTS = "/logs/artifacts"
+
+
+@frozen(kw_only=True)
+class Artifact:
+    source: str
+    destination: str | None = None
+    exclude: tuple[str, ...] = ()
+
+    @property
+    def kept_as(self) -> str:
+        return _relative(self.destination or self.source)
+
+
+def artifacts_of(task: Task, workdir: str) -> list[Artifact]:
+    declared = [{"source": each} if isinstance(each, str) else each for each in (ARTIFACTS, *task.artifacts)]
+    found = read_setting(task.id, "artifacts", declared, tuple[Artifact, ...])
+    placed = (evolve(each, source=posixpath.join(workdir, each.source)) for each in found)
+    return list({each.source: each for each in placed}.values())
+
+
+def _relative(path: str) -> str:
+    return posixpath.normpath(f"/{path}").lstrip("/")
+
+
+def inside(root: Path, path: str) -> Path | None:
+    """None if a link is on the way: the host would follow it to a file of its own."""
+    place = root / _relative(path)
+    return place if os.path.realpath(place) == str(place) else None
+
+
+@define
+class Copier:
+    bytes_left: int
+    files_left: int = MAX_FILES
+    is_cut: bool = False
+
+    def copy(self, source: Path | None, target: Path, exclude: Sequence[str] = (), *, replaces: bool = False) -> None:
+        for path, name in self._files(source, exclude) if source else ():
+            with suppress(OSError):  # Such as a name that the runner has already used.
+                if replaces:
+                    (target / name).unlink(missing_ok=True)
+                self._copy_file(path, target / name)
+
+    def _files(self, top: Path, exclude: Sequence[str]) -> Iterator[tuple[Path, str]]:
+        pending = [""]
+        while pending and self.files_left:
+            name = pending.pop()
+            path = top / name
+            self.files_left -= 1
+            with suppress(OSError):
+                mode = path.lstat().st_mode
+                if stat.S_ISREG(mode):
+                    path.chmod(mode | stat.S_IRUSR)
+                    yield path, name
+                elif stat.S_ISDIR(mode):
+                    path.chmod(mode | stat.S_IRWXU)
+                    children = (posixpath.join(name, child) for child in sorted(os.listdir(path), reverse=True))
+                    pending += (child for child in children if _is_wanted(child, exclude))
+        self.is_cut |= bool(pending)
+
+    def _copy_file(self, source: Path, target: Path) -> None:
+        found = source.stat()
+        left = min(found.st_size, self.bytes_left)
+        self.is_cut |= left < found.st_size
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with source.open("rb") as original, target.open("xb") as copy:
+            self.bytes_left -= left
+            while left and (sent := os.sendfile(copy.fileno(), original.fileno(), None, left)):
+                left -= sent
+        target.chmod(0o755 if found.st_mode & stat.S_IXUSR else 0o644)
+
+
+def _is_wanted(name: str, exclude: Sequence[str]) -> bool:
+    is_excluded = any(fnmatch(f"/{name}", f"*/{pattern.removeprefix('./')}") for pattern in exclude)
+    return not is_excluded and name.isprintable() and "\\" not in name and len(name.encode()) <= MAX_NAME_BYTES
+
+
+def keep_artifacts(artifacts: Sequence[Artifact], root: Path, folder: Path, copier: Copier) -> None:
+    entries = []
+    for artifact in artifacts:
+        source, target = inside(root, artifact.source), folder / artifact.kept_as
+        copier.copy(source, target, artifact.exclude)
+        is_folder = bool(source and os.path.isdir(source))
+        entries.append(
+            {
+                "source": artifact.source,
+                "destination": f"artifacts/{artifact.kept_as}",
+                "type": "directory" if is_folder else "file",
+                "status": "ok" if target.exists() else "empty" if is_folder else "failed",
+            }
+        )
+    write_json(folder / "manifest.json", entries)

@@ -1,0 +1,43 @@
+"""Cloning with the host's git, its settings and its credentials. None of those is written into the clone."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from fhbuild.errors import SetupError
+
+_OF_ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+
+
+def git(log: Path, *words: str | Path) -> str | None:
+    """The command's output, or None if it failed."""
+    variables = {name: value for name, value in os.environ.items() if name not in _OF_ANOTHER_REPOSITORY}
+    with log.open("ab") as errors:
+        try:
+            result = subprocess.run(
+                ["git", "-c", "core.autocrlf=false", *words],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                text=True,
+                env=variables | {"GIT_TERMINAL_PROMPT": "0"},
+                check=False,
+            )
+        except FileNotFoundError:
+            raise SetupError("a repo is pinned, but there is no `git` command; install git") from None
+    return None if result.returncode else result.stdout.strip()
+
+
+def clone(repo: str, commit: str, target: Path, log: Path) -> None:
+    if git(log, "clone", "--no-checkout", "--no-local", "--template=", "--", repo, target) is None:
+        raise SetupError(f"{repo} cannot be cloned; check the address and git's credentials, and see {log}")
+    wanted = ("-C", target, "rev-parse", "--verify", "--quiet", f"{commit}^{{commit}}")
+    if git(log, *wanted) is None:
+        git(log, "-C", target, "fetch", "origin", commit)  # It may be on no branch, as a pull request's is.
+    found = git(log, *wanted)
+    # A branch or tag can have a name that looks like a SHA.
+    if not (found and found.startswith(commit.lower())):
+        raise SetupError(f"{repo} has no commit {commit}; push it, or correct the pin")
+    for step in (("reset", "--quiet", "--hard", found), ("submodule", "update", "--init", "--recursive")):
+        if git(log, "-C", target, *step) is None:
+            raise SetupError(f"{repo} cannot be checked out at {commit}; see {log}")

@@ -1,0 +1,7 @@
+"""Confinement by Linux namespaces, with no daemon and no privilege."""
+
+from fhbuild.worker.sandbox.cgroups import Caps
+from fhbuild.worker.sandbox.handle import Room, Sandbox, release, require_namespaces
+from fhbuild.worker.sandbox.host import SYSTEM_PATH, Interpreter, Mount
+
+__all__ = ["SYSTEM_PATH", "Caps", "Interpreter", "Mount", "Room", "Sandbox", "release", "require_namespaces"]

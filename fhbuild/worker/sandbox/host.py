@@ -1,0 +1,124 @@
+"""What a sandbox sees of the host: its programs, and none of its data."""
+
+import glob
+import os
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from attrs import frozen
+
+import fhbuild
+
+TOOLS = "/run/fh-tools"
+SYSTEM_PATH = f"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:{TOOLS}"
+CA_VARIABLES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
+    *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "PIP_CERT"),
+)
+_TOP_FOLDERS = ("bin", "sbin", "lib", "lib32", "lib64", "libx32")
+_DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
+# Listed rather than filtered: even a world-readable file of /etc may hold a login.
+_ETC = (
+    *("alternatives", "ld.so.cache", "ld-musl-*", "localtime", "os-release", "debian_version", "services"),
+    *("protocols", "mime.types", "terminfo", "fonts", "perl", "python3*", "java", "java-*", "crypto-policies"),
+    *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates", "pki/ca-trust", "pki/tls/certs"),
+    *("pki/tls/cert.pem", "pki/tls/openssl.cnf"),
+)
+_SETTINGS_IN_USR = ("/usr/etc", "/usr/local/etc")
+_NEEDED = frozenset(f"{top}{name}" for top in ("/usr", "/usr/local") for name in ("", "/bin", "/lib", "/share"))
+_OWN_FILES = {
+    "passwd": "root:x:0:0:root:/root:/bin/bash\nnobody:x:65534:65534:nobody:/:/bin/false\n",
+    "group": "root:x:0:\nnogroup:x:65534:\n",
+    "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+}
+# Either of these could load the harness's code into each of the verifier's programs.
+_FIXED_FILES = {"ld.so.preload": "", "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n"}
+
+
+@frozen
+class Mount:
+    source: Path | None
+    """None: an empty, writable folder in memory, which only this room sees."""
+    target: str
+    is_writable: bool = False
+
+    @classmethod
+    def of_host(cls, path: str | Path) -> "Mount":
+        return cls(Path(path).resolve(), str(path))
+
+
+@frozen
+class Interpreter:
+    """A Python of the host's, outside any virtual environment."""
+
+    executable: Path
+    library: Path
+
+    @classmethod
+    def current(cls) -> "Interpreter":
+        executable = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
+        return cls(executable, Path(sysconfig.get_path("stdlib")))
+
+    def mounts(self) -> Iterator[Mount]:
+        """One in a home folder comes without that folder, and without the packages installed in it."""
+        if self.executable.is_relative_to("/usr"):
+            return
+        prefix = self.executable.parent.parent
+        parts = (self.executable, prefix / "lib", prefix / "lib64", prefix / "include" / self.library.name)
+        yield from (Mount.of_host(part) for part in parts if part.exists())
+        yield from (Mount(None, str(folder)) for folder in prefix.glob("lib*/python*/site-packages"))
+
+
+def ca_variables() -> dict[str, str]:
+    paths = {name: os.environ.get(name, "") for name in CA_VARIABLES}
+    return {name: os.path.realpath(path) for name, path in paths.items() if os.path.exists(path)}
+
+
+def usr_links() -> list[str]:
+    return [name for name in _TOP_FOLDERS if os.path.islink(f"/{name}")]
+
+
+def lay_out(root: Path, fixed: Path) -> None:
+    """Make a root's own files, and in `fixed` those that it may not change."""
+    for name in ("etc", "root", "home", "proc", "tmp", "usr/src", "var/tmp", "var/log", "var/lib"):
+        (root / name).mkdir(parents=True)
+    for name in usr_links():
+        (root / name).symlink_to(os.path.realpath(f"/{name}").lstrip("/"))
+    (fixed / "tools").mkdir(parents=True)
+    for name in ("python", "python3"):
+        (fixed / "tools" / name).symlink_to(Interpreter.current().executable)
+    for folder, files in ((root / "etc", _OWN_FILES), (fixed, _FIXED_FILES)):
+        for name, text in files.items():
+            (folder / name).write_text(text)
+
+
+def system_mounts(root: Path, fixed: Path, private: Iterable[Path], interpreters: Iterable[Interpreter]) -> list[Mount]:
+    shown = ["/usr", *(f"/{name}" for name in _TOP_FOLDERS if name not in usr_links())]
+    shown += [path for pattern in _ETC for path in glob.glob(f"/etc/{pattern}")]
+    mounts = [Mount.of_host(path) for path in shown if os.path.exists(path)]
+    mounts += [Mount(fixed / name, f"/etc/{name}") for name in _FIXED_FILES]
+    mounts += [Mount(fixed / "tools", TOOLS), *(Mount(None, path) for path in ("/dev", "/dev/pts", "/dev/shm"))]
+    mounts += [Mount.of_host(f"/dev/{name}") for name in _DEVICES]
+    hidden = {path.resolve() for path in (Path.home(), Path(fhbuild.__file__).parent, *private)}
+    hidden |= {Path(path) for path in _SETTINGS_IN_USR}
+    mounts += masks(mounts, hidden)
+    if os.path.isdir("/usr/src"):  # Images often work in /usr/src/app.
+        mounts.append(Mount(root / "usr/src", "/usr/src", is_writable=True))
+    for interpreter in {Interpreter.current(), *interpreters}:
+        own = list(interpreter.mounts())
+        mounts += own + masks(own, hidden - {Path(mount.target) for mount in own})
+    certificates = (path for path in set(ca_variables().values()) if not path.startswith("/etc/ssl/certs"))
+    return mounts + [Mount.of_host(path) for path in certificates]
+
+
+def masks(mounts: Iterable[Mount], hidden: Iterable[Path]) -> list[Mount]:
+    """Empty folders over whatever `mounts` would show of `hidden`."""
+    folders = sorted(path for path in hidden if str(path) not in _NEEDED and path.is_dir())
+    return [
+        Mount(None, str(mount.target / folder.relative_to(mount.source)))
+        for mount in mounts
+        for folder in folders
+        if mount.source and f"{folder}/".startswith(f"{mount.source}/")
+    ]
