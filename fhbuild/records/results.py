@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from attrs import field, frozen
 
-from fhbuild.records.ledger import Call, HostRequest
+from fhbuild.records.ledger import Call, HostRequest, Usage
 from fhbuild.records.tries import FORMAT_VERSION, Abort
 
 Status = Literal["success", "failure", "infra_invalid", "missing"]
@@ -95,6 +95,7 @@ class TrialResult(Cell):
     requests: int | None = None
     """Calls that were served, or may have been. Rejected and refused requests are not among them."""
     usage_calls: int | None = None
+    observed_usage: Usage | None = None
     side_calls: int = 0
     """Calls on the wire that a native log would miss. The next two are set only when there are some."""
     wire_cost_usd: float | None = None

@@ -1,0 +1,192 @@
+"""Reading files that an agent may have written: regular files only, in bounded memory, with a failure named."""
+
+import json
+import os
+import re
+import stat
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import TextIOWrapper
+from pathlib import Path
+from typing import IO, Any
+
+from fhbuild.errors import EvidenceError
+from fhbuild.store.archive import MAX_FILES
+
+MAX_RECORD_BYTES = 64 * 2**20
+"""Of a result file, a line of a log, or a step of a trajectory."""
+MAX_LOG_BYTES = 8 * 2**30
+_BLOCK = 2**20
+_SPACE = re.compile(r"\s*")
+
+
+class Unreadable(EvidenceError):
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(f"{path} cannot be read ({cause}); restore it from the original run")
+        self.path, self.cause = path, cause
+
+
+def is_folder(path: Path) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def entries(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as found:
+            return sorted(found, key=lambda entry: entry.name)
+    except OSError:
+        return []
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [folder / entry.name for entry in entries(folder) if entry.is_dir(follow_symlinks=False)]
+
+
+def regular_files(folder: Path) -> Iterator[Path]:
+    """Shallowest first, through no link."""
+    pending, room = deque([folder]), MAX_FILES
+    while pending:
+        directory = pending.popleft()
+        for entry in entries(directory):
+            if (room := room - 1) < 0:
+                raise Unreadable(folder, f"it holds more than {MAX_FILES} files")
+            if entry.is_dir(follow_symlinks=False):
+                pending.append(directory / entry.name)
+            elif entry.is_file(follow_symlinks=False):
+                yield directory / entry.name
+
+
+@contextmanager
+def opened(path: Path, limit: int = MAX_LOG_BYTES) -> Iterator[IO[bytes]]:
+    """Whatever goes wrong while it is open is raised as `Unreadable`."""
+    try:
+        status = path.lstat()
+        if not stat.S_ISREG(status.st_mode):
+            raise ValueError("it is a link or a special file")
+        if status.st_size > limit:
+            raise ValueError(f"it is over the limit of {limit // 2**20} MiB")
+        with path.open("rb") as file:
+            yield file
+    except OSError as error:
+        raise Unreadable(path, error.strerror or "the system refused") from None
+    except RecursionError:
+        raise Unreadable(path, "it is nested too deeply") from None
+    except json.JSONDecodeError as error:
+        raise Unreadable(path, f"it is not JSON: {error}") from None
+    except ValueError as error:
+        raise Unreadable(path, str(error)[:200]) from None
+
+
+def read_object(path: Path) -> dict[str, Any] | None:
+    """None if there is no such file."""
+    if not os.path.lexists(path):
+        return None
+    with opened(path, MAX_RECORD_BYTES) as file:
+        content = file.read()
+        document = json.loads(content.decode(json.detect_encoding(content), "replace"))
+        if not isinstance(document, dict):
+            raise ValueError("it is not a JSON object")
+        return document
+
+
+def read_ends(path: Path, size: int) -> str:
+    """The first and the last `size` bytes, as text."""
+    with opened(path) as file:
+        head = file.read(size)
+        skipped = file.seek(max(len(head), os.fstat(file.fileno()).st_size - size)) > len(head)
+        return (head + (b"\n" if skipped else b"") + file.read(size)).decode(errors="replace")
+
+
+def contains(path: Path, marker: bytes) -> bool:
+    with opened(path) as file:
+        held = b""
+        while marker not in held and (more := file.read(_BLOCK)):
+            held = held[-len(marker) :] + more
+        return marker in held
+
+
+def blocks(path: Path) -> Iterator[bytes]:
+    """The file in pieces that end where a line does."""
+    with opened(path) as file:
+        while block := file.read(_BLOCK):
+            rest = file.readline(MAX_RECORD_BYTES)
+            if len(rest) == MAX_RECORD_BYTES:
+                raise ValueError(f"a line is over the limit of {MAX_RECORD_BYTES // 2**20} MiB")
+            yield block + rest
+
+
+def marked_objects(block: bytes, marker: bytes) -> Iterator[dict[str, Any] | None]:
+    """The JSON lines that hold `marker`; None for one that is broken. No other line is parsed, or even split off."""
+    end = 0
+    while (found := block.find(marker, end)) >= 0:
+        start, end = block.rfind(b"\n", 0, found) + 1, block.find(b"\n", found) + 1 or len(block)
+        line = block[start:end].decode(errors="replace").lstrip("\ufeff \t")
+        if line.startswith("{"):
+            try:
+                yield json.loads(line)
+            except (ValueError, RecursionError):
+                yield None
+
+
+def members(path: Path) -> Iterator[tuple[str, Any]]:
+    """A JSON document's top-level keys and values, a list one item at a time. A bare list has the key ""."""
+    with opened(path) as file, TextIOWrapper(file, encoding="utf-8-sig", errors="replace") as characters:
+        document = _Document(characters)
+        if not document.takes("{"):
+            yield from (("", item) for item in document.items())
+            return
+        while not document.takes("}"):
+            key = str(document.value())
+            document.takes(":")
+            yield from ((key, item) for item in document.items())
+            document.takes(",")
+
+
+class _Document:
+    def __init__(self, file: IO[str]) -> None:
+        self._file, self._text, self._at = file, "", 0
+        self._decode = json.JSONDecoder().raw_decode
+
+    def _grow(self) -> bool:
+        held = len(self._text) - self._at
+        if held > MAX_RECORD_BYTES:
+            raise ValueError(f"a value is broken, or over the limit of {MAX_RECORD_BYTES // 2**20} MiB")
+        more = self._file.read(max(_BLOCK, held))
+        if more:
+            self._text, self._at = self._text[self._at :] + more, 0
+        return bool(more)
+
+    def _skip_space(self) -> None:
+        while True:
+            self._at = space.end() if (space := _SPACE.match(self._text, self._at)) else self._at
+            if self._at < len(self._text) or not self._grow():
+                return
+
+    def takes(self, mark: str) -> bool:
+        self._skip_space()
+        is_next = self._text.startswith(mark, self._at)
+        self._at += is_next
+        return is_next
+
+    def value(self) -> Any:
+        self._skip_space()
+        while True:
+            try:
+                value, end = self._decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                if not self._grow():
+                    raise ValueError(f"it is not JSON: {error.msg}") from None
+                continue
+            # A number that was cut short, even at "1e+", also parses.
+            if end + 2 < len(self._text) or not self._grow():
+                self._at = end
+                return value
+
+    def items(self) -> Iterator[Any]:
+        if not self.takes("["):
+            yield self.value()
+            return
+        while not self.takes("]"):
+            yield self.value()
+            self.takes(",")

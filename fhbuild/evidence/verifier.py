@@ -1,0 +1,93 @@
+"""What a verifier left behind, and what its output says about whether it worked."""
+
+import json
+import re
+from pathlib import Path
+
+from attrs import frozen
+
+from fhbuild.evidence.files import entries, is_folder, read_ends
+from fhbuild.evidence.runner import part_folders, reward_of
+from fhbuild.evidence.values import number
+
+REWARD_FILES = ("reward.txt", "reward.json")
+OUTPUT = "test-stdout.txt"
+PLANTED = "planted"
+"""Where our runners put a reward file that was there before the verifier ran."""
+_END_BYTES = 2**16
+_FETCH_FAILURES = (
+    *("could not resolve", "temporary failure in name resolution", "temporary failure resolving", "eai_again"),
+    *("name or service not known", "getaddrinfo enotfound", "network is unreachable", "failed to connect to"),
+    *("failed to fetch", "failed to download", "error sending request", "unable to access 'http", "dial tcp"),
+    *("no matching distribution found", "unable to locate package", "certificate verify failed", "npm error network"),
+    *("ssl certificate problem", "connect tunnel failed", "tunnel connection failed", "from proxy after connect"),
+    *("proxyerror", "npm err! network", "curl: (28)", "curl: (35)", "curl: (60)"),
+)
+_FALSE_STARTS = (
+    *("command not found", ": not found", "no module named", "runner missing", "no tests ran", "no tests found"),
+    *("collected 0 items", "ran 0 tests", "during collection", "test.sh: no such file", "test.sh: permission denied"),
+)
+_ASSERTION = re.compile(r"assert|[1-9]\d{0,6} (?:passed|failed|passing|failing)|ran [1-9]|--- (?:fail|pass)|not ok ")
+_OWN_MACHINE = ("localhost", "127.0.0.1", "0.0.0.0", "[::1]")
+
+
+@frozen
+class RewardFile:
+    path: Path
+    text: str
+    modified_at: float
+
+    @property
+    def value(self) -> float | None:
+        try:
+            found = json.loads(self.text)
+        except (ValueError, RecursionError):
+            return None
+        return reward_of(found) if isinstance(found, dict) else number(found)
+
+
+@frozen(kw_only=True)
+class Verification:
+    output: str = ""
+    """Both ends of it: downloads fail at the start, and tests are summed up at the end."""
+    output_file: Path | None = None
+    rewards: tuple[RewardFile, ...] = ()
+    planted: tuple[RewardFile, ...] = ()
+
+    def _line_with(self, phrases: tuple[str, ...], unless: tuple[str, ...] = ()) -> str | None:
+        lowered = self.output.lower()
+        present = [phrase for phrase in phrases if phrase in lowered]
+        for line in self.output.splitlines() if present else ():
+            words = line.lower()
+            if any(phrase in words for phrase in present) and not any(phrase in words for phrase in unless):
+                return line
+        return None
+
+    def failed_fetch(self) -> str | None:
+        """Not a test of the agent's own server, nor a message that a test expects."""
+        return self._line_with(_FETCH_FAILURES, unless=(*_OWN_MACHINE, "assert"))
+
+    def false_start(self) -> str | None:
+        line = self._line_with(_FALSE_STARTS)
+        return line if line and not _ASSERTION.search(self.output.lower()) else None
+
+
+def _regular_files(folder: Path) -> dict[str, Path]:
+    return {entry.name: folder / entry.name for entry in entries(folder) if entry.is_file(follow_symlinks=False)}
+
+
+def _rewards(files: dict[str, Path]) -> tuple[RewardFile, ...]:
+    paths = [files[name] for name in REWARD_FILES if name in files]
+    return tuple(RewardFile(path, read_ends(path, _END_BYTES).strip(), path.stat().st_mtime) for path in paths)
+
+
+def read_verification(trial: Path) -> Verification:
+    """Of the last step, for a task with several."""
+    found = [files for folder in part_folders(trial, "verifier") if (files := _regular_files(folder))]
+    files = found[-1] if found else {}
+    return Verification(
+        output=read_ends(files[OUTPUT], _END_BYTES) if OUTPUT in files else "",
+        output_file=files.get(OUTPUT),
+        rewards=_rewards(files),
+        planted=_rewards(_regular_files(trial / PLANTED)) if is_folder(trial / PLANTED) else (),
+    )

@@ -1,0 +1,148 @@
+"""Flags that take a whole run to see, and how far all the flags could move its score."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from statistics import median
+
+from attrs import frozen
+
+from fhbuild.records.results import Audit, Candidate, Cell, Flag, ScoredTrial
+
+_QUOTE_LENGTH = 300
+_MIN_PEERS = 5
+_FAR = 3.5 / 0.6745
+"""In median absolute deviations: Iglewicz and Hoaglin's modified z-score of 3.5."""
+
+
+def one_line(quote: str) -> str:
+    line = " ".join(quote[: 4 * _QUOTE_LENGTH].split())
+    return line if len(line) <= _QUOTE_LENGTH else line[: _QUOTE_LENGTH - 1] + "…"
+
+
+def flag_on(cell: Cell, kind: str, summary: str, quote: str, *, file: str | None, moves_score: bool = False) -> Flag:
+    return Flag(
+        kind=kind,
+        summary=summary,
+        quote=one_line(quote),
+        file=file,
+        task=cell.id,
+        attempt=cell.attempt,
+        evidence=cell.evidence,
+        moves_score=moves_score,
+    )
+
+
+def checkpoint_of(trial: ScoredTrial) -> str | None:
+    """Our checkpoints keep their key when they are pruned and rebuilt."""
+    built_at, result = trial.provisioning.get("created_at"), trial.result
+    is_ours = result.calls_source == "ledger" and built_at
+    return f"{result.checkpoint} of {built_at}" if is_ours else result.checkpoint
+
+
+def _tally(kind: str, summary: str, values: Sequence[str | None]) -> Iterator[Flag]:
+    counts = Counter(filter(None, values))
+    if len(counts) > 1:
+        quote = "; ".join(f"{value} ({number} of {counts.total()})" for value, number in counts.most_common())
+        yield Flag(kind=kind, summary=summary.format(len(counts)), quote=one_line(quote))
+
+
+def _conditions(trials: Sequence[ScoredTrial], candidate: Candidate) -> Iterator[Flag]:
+    valid = [trial for trial in trials if trial.result.is_valid]
+    yield from _tally("checkpoints", "The trials ran on {} checkpoints", [checkpoint_of(trial) for trial in valid])
+    hardware = [", ".join(f"{key} {value}" for key, value in sorted(trial.hardware.items())) for trial in valid]
+    yield from _tally("hardware", "The trials ran on {} kinds of hardware", hardware)
+    models = [(trial.result.model or "").rpartition("/")[2].lower() for trial in valid]
+    yield from _tally("models", "The trials used {} models", models)
+    tables = [trial.result.cost_basis for trial in valid if trial.result.cost_first_cold_usd is not None]
+    if others := sorted(set(filter(None, tables)) - {candidate.price_table}):
+        yield Flag(kind="prices", summary="Recorded costs use another price table", quote=one_line(", ".join(others)))
+    if candidate.unchecked:
+        quote = f"{candidate.unchecked} of {candidate.completed} valid cells have only a trial.json"
+        yield Flag(kind="unchecked", summary="Statuses are accepted unchecked", quote=quote)
+
+
+def _images(trials: Sequence[ScoredTrial]) -> Iterator[Flag]:
+    """Tasks have images of their own, so only one task's attempts are compared."""
+    first: dict[str, set[str]] = {}
+    for trial in trials:
+        digests, cell = set(trial.image_digests), trial.result
+        # A try that ended before a separate verifier started has fewer.
+        if digests and not (digests <= (seen := first.setdefault(cell.id, digests)) or seen <= digests):
+            quote = ", ".join(sorted(digests ^ seen))
+            yield flag_on(
+                cell, "image_digests", "The task's attempts ran on different images", quote, file=cell.evidence
+            )
+
+
+@frozen
+class _Measure:
+    name: str
+    of: Callable[[Cell], float | None]
+    least_gap: float
+    """From the median; a smaller one is noise, however alike the other cells are."""
+    is_rate: bool = False
+
+
+_MEASURES = (
+    _Measure("duration_seconds", lambda cell: cell.duration_seconds, 60),
+    _Measure("turns", lambda cell: cell.turns, 10),
+    _Measure("input_tokens", lambda cell: cell.input_tokens, 10_000),
+    _Measure("output_tokens", lambda cell: cell.output_tokens, 2_000),
+    _Measure("cache_hit_rate_normalized", lambda cell: cell.cache_hit_rate_normalized, 0.3, is_rate=True),
+    _Measure("cost_usd", lambda cell: cell.display_cost_usd, 0.05),
+)
+
+
+def _far_from_peers(cells: Sequence[Cell], measure: _Measure) -> Iterator[tuple[Cell, str]]:
+    known = [(cell, value) for cell in cells if (value := measure.of(cell)) is not None]
+    if len(known) < _MIN_PEERS:
+        return
+    # Sizes vary by factors. The offset keeps zero finite.
+    scaled = [value if measure.is_rate else math.log(value + measure.least_gap / 100) for _, value in known]
+    middle, usual = median(scaled), median(value for _, value in known)
+    reach = max(_FAR * median(abs(each - middle) for each in scaled), 0 if measure.is_rate else math.log(4))
+    for (cell, value), position in zip(known, scaled, strict=True):
+        if abs(position - middle) > reach and abs(value - usual) > measure.least_gap:
+            yield cell, f"{measure.name} {round(value, 2):.10g} against a median of {round(usual, 2):.10g}"
+
+
+def _outliers(cells: Sequence[Cell]) -> Iterator[Flag]:
+    """Within a suite, since suites differ in scale."""
+    suites, findings = defaultdict(list), defaultdict(list)
+    for cell in cells:
+        if cell.is_valid:
+            suites[cell.id.rpartition("/")[0]].append(cell)
+    for peers in suites.values():
+        for measure in _MEASURES:
+            for cell, quote in _far_from_peers(peers, measure):
+                findings[cell].append(quote)
+    for cell, quotes in findings.items():
+        yield flag_on(cell, "outlier", "Far from the other tasks of its suite", "; ".join(quotes), file=cell.evidence)
+
+
+def audit(candidate: Candidate, trials: Sequence[ScoredTrial], others: Sequence[Flag]) -> Audit:
+    """`trials` are the tries that stand for a cell. `others` are flags on what could not be scored."""
+    flags = [
+        *others,
+        *_conditions(trials, candidate),
+        *(flag for trial in trials for flag in trial.flags),
+        *_images(trials),
+        *_outliers(candidate.all_cells),
+    ]
+    doubted = {flag.evidence for flag in flags if flag.moves_score}
+    tried = [cell for cell in candidate.task_details if cell.status != "missing"]
+    in_doubt = [cell for cell in tried if cell.evidence in doubted]
+    low = candidate.successful - sum(cell.success for cell in in_doubt)
+    return Audit(
+        rehearsal=candidate.rehearsal,
+        passes=candidate.successful,
+        cells=len(tried),
+        cells_in_doubt=len(in_doubt),
+        passes_low=low,
+        passes_high=low + len(in_doubt),
+        pass_rate=candidate.pass_rate,
+        pass_rate_low=low / len(tried) if tried else None,
+        pass_rate_high=(low + len(in_doubt)) / len(tried) if tried else None,
+        flags=tuple(sorted(flags, key=lambda flag: (flag.task is not None, not flag.moves_score))),
+    )

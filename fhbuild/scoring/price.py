@@ -1,0 +1,99 @@
+"""A trial's costs and cache rates."""
+
+from attrs import evolve
+
+from fhbuild.records.benchmark import PriceTable
+from fhbuild.records.convert import unstructure
+from fhbuild.records.ledger import Usage
+from fhbuild.records.results import TrialResult
+from fhbuild.scoring.usage import Metering
+
+
+def normalized_cache_rate(input_tokens: int | None, cached: int | None, first_cached: int | None) -> float | None:
+    if not input_tokens or cached is None or first_cached is None:
+        return None
+    return max(0, cached - first_cached) / input_tokens
+
+
+def raw_cache_rate(usage: Usage | None) -> float | None:
+    return normalized_cache_rate(usage.input_tokens, usage.cached_tokens, 0) if usage else None
+
+
+def _session_cache_rate(totals: Usage, first: Usage) -> float | None:
+    if not 0 < (first.input_tokens or 0) < (totals.input_tokens or 0):
+        return None
+    later_input = (totals.input_tokens or 0) - (first.input_tokens or 0)
+    rate = normalized_cache_rate(later_input, totals.cached_tokens, first.cached_tokens)
+    return None if rate is None else min(1.0, rate)
+
+
+def table_cost(usage: Usage | None, model: str | None, prices: PriceTable) -> float | None:
+    rates = prices.rates_for(model)
+    return prices.cost(usage, rates) if usage and rates else None
+
+
+def observed_cost(usage: Usage | None, model: str | None, prices: PriceTable) -> float | None:
+    """Of the tokens that are known: a call that was cut has its input, and no output."""
+    if usage is None:
+        return None
+    known = evolve(usage, input_tokens=usage.input_tokens or 0, output_tokens=usage.output_tokens or 0)
+    return table_cost(known, model, prices)
+
+
+def _first_cold_cost(metering: Metering, model: str | None, prices: PriceTable) -> float | None:
+    """Only on the table's own cost: a reported bill has another basis. Only reads priced as reads are repriced."""
+    cost, rates = table_cost(metering.totals, model, prices), prices.rates_for(model)
+    if cost is None or rates is None or metering.first_call.cached_tokens is None:
+        return None
+    warm = min(metering.first_call.cached_tokens, metering.totals.cached_tokens or 0)
+    return cost + warm * (rates.fresh_input - rates.cache_read) / prices.unit_tokens
+
+
+def _why_unpriced(metering: Metering, has_rates: bool) -> str:
+    if not has_rates:
+        return "model_not_in_price_table"
+    return "calls_without_usage" if metering.log and metering.log.requests else "usage_not_recorded"
+
+
+def priced(result: TrialResult, metering: Metering, reported_cost: float | None, prices: PriceTable) -> TrialResult:
+    totals, first, log, model = metering.totals, metering.first_call, metering.log, result.model
+    cost, rates = table_cost(totals, model, prices), prices.rates_for(model)
+    source = "price_table" if cost is not None else "unavailable" if reported_cost is None else "agent_reported"
+    about = {name: getattr(prices, name) for name in ("version", "source", "currency", "unit_tokens")}
+    return evolve(
+        result,
+        cost_usd=reported_cost if cost is None else cost,
+        reported_cost_usd=reported_cost,
+        cost_first_cold_usd=_first_cold_cost(metering, model, prices),
+        cost_source=source,
+        cost_basis=prices.version,
+        cost_unavailable_reason=_why_unpriced(metering, rates is not None) if source == "unavailable" else None,
+        pricing=None if cost is None else about | {"rates": unstructure(rates)},
+        input_tokens=totals.input_tokens,
+        cached_input_tokens=totals.cached_tokens,
+        cache_write_tokens=totals.cache_write_tokens,
+        output_tokens=totals.output_tokens,
+        first_turn_input_tokens=first.input_tokens,
+        first_turn_cached_tokens=first.cached_tokens,
+        turns=metering.turns,
+        cache_hit_rate_normalized=normalized_cache_rate(totals.input_tokens, totals.cached_tokens, first.cached_tokens),
+        cache_hit_rate_with_first_turn=raw_cache_rate(totals),
+        cache_hit_rate=_session_cache_rate(totals, first),
+        usage_source=metering.totals_source,
+        calls_source=log.source if log else None,
+        requests=log.requests if log else None,
+        usage_calls=log.measured if log else None,
+        observed_usage=metering.observed,
+        observed_cost_usd=observed_cost(metering.observed, model, prices),
+        observed_raw_cache_rate=_observed_cache_rate(metering),
+        side_calls=metering.side_calls,
+        wire_cost_usd=observed_cost(metering.wire, model, prices),
+        main_cost_usd=observed_cost(metering.main, model, prices),
+    )
+
+
+def _observed_cache_rate(metering: Metering) -> float | None:
+    """A stand-in for the normalized rate, so it is given only where that is unknown."""
+    if metering.totals.cached_tokens is not None and metering.first_call.cached_tokens is not None:
+        return None
+    return raw_cache_rate(metering.observed or metering.totals)

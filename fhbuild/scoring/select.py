@@ -1,0 +1,42 @@
+"""Which try stands for each attempt at a task."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from attrs import frozen
+
+from fhbuild.records.results import TrialResult
+
+
+@frozen
+class Selection:
+    chosen: dict[tuple[str, int], TrialResult]
+    """By task and attempt."""
+    left_out: list[tuple[TrialResult, str]]
+    """With the reason."""
+
+
+def _why_left_out(result: TrialResult, task_ids: Collection[str], harness: str) -> str | None:
+    label = (result.label or "").lower()
+    if result.id not in task_ids:
+        return "not a task of the benchmark"
+    if "warm" in label or label.startswith("smoke"):
+        return f"labelled {result.label}"
+    if result.harness not in (None, harness):
+        return f"made by {result.harness}"
+    return None
+
+
+def select(results: Iterable[TrialResult], task_ids: Collection[str], harness: str) -> Selection:
+    """The earliest valid try, else the latest."""
+    tries, selection = defaultdict(list), Selection({}, [])
+    for result in sorted(results, key=lambda result: (result.started_at or "", result.run_id or "")):
+        if reason := _why_left_out(result, task_ids, harness):
+            selection.left_out.append((result, reason))
+        else:
+            tries[result.id, result.attempt].append(result)
+    for key, own in tries.items():
+        chosen = selection.chosen[key] = next((result for result in own if result.is_valid), own[-1])
+        others = (result for result in own if result is not chosen)
+        selection.left_out.extend((other, other.error or "after the first valid try") for other in others)
+    return selection
