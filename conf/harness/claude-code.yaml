@@ -2,11 +2,15 @@ name: claude-code
 version: "2.1.358"
 toolchain: {node: "24"}
 install: npm install --global @anthropic-ai/claude-code@${harness.version}
-env: {CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1"}
-# Sub-agents ask for a model by tier, so every tier is the trial's model. Web search would run at the provider.
+env:
+  ANTHROPIC_BASE_URL: $FH_MESSAGES_BASE_URL
+  ANTHROPIC_AUTH_TOKEN: $FH_API_KEY
+  CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1"
+  # Sub-agents ask for a model by its tier.
+  ANTHROPIC_DEFAULT_HAIKU_MODEL: $FH_MODEL
+  ANTHROPIC_DEFAULT_SONNET_MODEL: $FH_MODEL
+  ANTHROPIC_DEFAULT_OPUS_MODEL: $FH_MODEL
+# Web search would run at the provider, past the egress policy.
 run: >-
-  ANTHROPIC_BASE_URL="$FH_MESSAGES_BASE_URL" ANTHROPIC_AUTH_TOKEN="$FH_API_KEY"
-  ANTHROPIC_DEFAULT_HAIKU_MODEL="$FH_MODEL" ANTHROPIC_DEFAULT_SONNET_MODEL="$FH_MODEL"
-  ANTHROPIC_DEFAULT_OPUS_MODEL="$FH_MODEL" CLAUDE_CODE_SUBAGENT_MODEL="$FH_MODEL"
   claude --print --model "$FH_MODEL" --output-format stream-json --verbose
   --allowedTools Bash,Read,Edit,Write --disallowedTools WebSearch < "$FH_INSTRUCTION"
