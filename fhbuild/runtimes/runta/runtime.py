@@ -1,0 +1,159 @@
+"""The `Runtime` protocol on Runta. Planning calls part of it, so the SDK is imported only on first use."""
+
+import threading
+from collections.abc import Collection
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fhbuild.errors import ConfigError, SetupError
+from fhbuild.records.identity import checkpoint_key
+from fhbuild.records.manifest import Manifest, Runtime
+from fhbuild.records.tries import Orders, Poll, WorkerSpec
+from fhbuild.runtimes.runta.quota import room
+from fhbuild.runtimes.runta.receipts import CheckpointReceipt, Drawer, Receipt, RuntimeReceipt
+from fhbuild.store.locks import lock, try_lock
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
+    from fhbuild.runtimes.runta.fleet import Fleet
+    from fhbuild.runtimes.runta.golden import Checkpoints
+    from fhbuild.runtimes.runta.remote_try import RemoteTry
+
+
+class RuntaRuntime:
+    def __init__(self, state: Path) -> None:
+        self.poll_seconds = Runtime(kind="runta").poll_seconds
+        self._state = state
+        self._runtimes = Drawer(state / "runta" / "runtimes", RuntimeReceipt)
+        self._checkpoints = Drawer(state / "runta" / "checkpoints", CheckpointReceipt)
+        self._fleets: dict[Runtime, Fleet] = {}
+        self._connecting = threading.Lock()
+
+    def _fleet(self, settings: Runtime) -> "Fleet":
+        with self._connecting:
+            if settings not in self._fleets:
+                if find_spec("runta") is None:
+                    raise ConfigError(
+                        'runtime=runta needs runta-sdk; in a clone of fhbuild, run pip install ".[runta]"'
+                    )
+                from fhbuild.runtimes.runta.fleet import Fleet
+                from fhbuild.runtimes.runta.tenant import Tenant
+
+                self._fleets[settings] = Fleet(Tenant(settings), self._runtimes, self._state / "runta" / "scratch")
+            self.poll_seconds = settings.poll_seconds
+            return self._fleets[settings]
+
+    def _golden(self, settings: Runtime) -> "Checkpoints":
+        fleet = self._fleet(settings)
+        from fhbuild.runtimes.runta.golden import Checkpoints
+
+        return Checkpoints(fleet, self._checkpoints)
+
+    def _try(self, settings: Runtime, name: str) -> "RemoteTry":
+        fleet = self._fleet(settings)
+        from fhbuild.runtimes.runta.remote_try import RemoteTry
+
+        return RemoteTry(fleet, name)
+
+    def _try_of(self, spec: WorkerSpec) -> "RemoteTry":
+        return self._try(spec.manifest.runtime, spec.record.name)
+
+    def _ready(self, manifest: Manifest) -> CheckpointReceipt:
+        receipt = self._checkpoints.get(checkpoint_key(manifest))
+        if receipt is None or receipt.state != "ready":
+            raise SetupError(f"the checkpoint {checkpoint_key(manifest)} is not on Runta; run the command again")
+        return receipt
+
+    def _building(self, key: str) -> "BaseFileLock":
+        return lock(self._state, f"runta-{key}")
+
+    def check(self, manifest: Manifest, secret: str | None) -> None:
+        from fhbuild.worker import checkpoint
+
+        checkpoint.check(manifest)
+        settings, name = manifest.runtime, manifest.provider.secret_name
+        if not room(settings):
+            raise ConfigError(
+                f"a runtime of {settings.cpus} vCPUs and {settings.memory_mib} MiB does not fit under the quota of "
+                f"{settings.quota_cpus} and {settings.quota_memory_mib}; set runtime.quota_cpus and "
+                "runtime.quota_memory_mib to your tenant's"
+            )
+        golden = self._golden(settings)
+        tenant = golden.fleet.tenant
+        is_stored = tenant.persist(lambda: tenant.has_secret(name or ""))  # Also proves the token.
+        if name and not (secret or is_stored):
+            raise ConfigError(f"{name} is neither set nor stored in Runta; export the key once, and Runta will keep it")
+        tenant.persist(lambda: golden.forget_if_gone(checkpoint_key(manifest)))
+
+    def has_checkpoint(self, manifest: Manifest) -> bool:
+        receipt = self._checkpoints.get(checkpoint_key(manifest))
+        return receipt is not None and receipt.state == "ready"
+
+    def build_checkpoint(self, manifest: Manifest, secret: str | None, log: Path) -> None:
+        with self._building(checkpoint_key(manifest)):
+            self._golden(manifest.runtime).build(manifest, secret, log)
+
+    def allowed_hosts(self, manifest: Manifest) -> tuple[str, ...]:
+        hosts = set(manifest.egress.hosts)
+        for client in manifest.egress.registries:
+            found = self._ready(manifest).registries
+            if client not in found:
+                raise SetupError(
+                    f"{client} could not be asked for its hosts in the checkpoint; take it out of egress.registries, "
+                    "and add them to egress.hosts"
+                )
+            hosts.update(found[client])
+        return tuple(sorted(hosts))
+
+    def slots(self, manifest: Manifest) -> int:
+        return max(1, room(manifest.runtime))
+
+    def launch(self, spec: WorkerSpec, orders: Orders, secret: str | None) -> bool:
+        return self._try_of(spec).launch(self._ready(spec.manifest), spec, orders, secret)
+
+    def poll(self, spec: WorkerSpec) -> Poll:
+        return self._try_of(spec).poll()
+
+    def send(self, spec: WorkerSpec, orders: Orders) -> None:
+        self._try_of(spec).send(orders)
+
+    def fetch(self, spec: WorkerSpec, archive: Path) -> str | None:
+        return self._try_of(spec).fetch(archive)
+
+    def remove(self, spec: WorkerSpec) -> None:
+        self._try_of(spec).remove()
+
+    def prune(self, keep_checkpoints: Collection[str], keep_tries: Collection[str]) -> list[str]:
+        removed = []
+        for name in self._runtimes.listing():
+            receipt = self._runtimes.get(name)
+            if receipt and not receipt.builds and name not in keep_tries:
+                stray = self._try(_settings_of(receipt), name)
+                if stray.poll().state != "running":
+                    stray.remove()
+                    removed.append(f"Runta runtime {name}")
+        for key in self._checkpoints.listing():
+            if try_lock(guard := self._building(key)):
+                try:
+                    removed += self._prune_checkpoint(key, is_wanted=key in keep_checkpoints)
+                finally:
+                    guard.release()
+        return removed
+
+    def _prune_checkpoint(self, key: str, *, is_wanted: bool) -> list[str]:
+        receipt = self._checkpoints.get(key)
+        if receipt is None:
+            return []
+        removed = [f"Runta runtime {receipt.builder}"] if self._runtimes.get(receipt.builder) else []
+        golden = self._golden(_settings_of(receipt))
+        if is_wanted and receipt.state == "ready":
+            golden.fleet.tenant.persist(lambda: golden.fleet.remove(receipt.builder))
+            return removed
+        golden.fleet.tenant.persist(lambda: golden.discard(key))
+        return [*removed, f"Runta checkpoint {receipt.name}"] if receipt.id else removed
+
+
+def _settings_of(receipt: Receipt) -> Runtime:
+    return Runtime(kind="runta", endpoint=receipt.endpoint)
