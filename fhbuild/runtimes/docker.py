@@ -1,6 +1,5 @@
 """Trials in containers of this machine's Docker engine, under real Harbor and Pier."""
 
-import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -13,9 +12,6 @@ from fhbuild.records.tries import WorkerSpec
 from fhbuild.runtimes.host import HostRuntime
 from fhbuild.worker.external import corpus, engine, images, runners
 from fhbuild.worker.external.leftovers import remove_leftovers
-
-OLDEST_COMPOSE = (2, 18)
-"""The first with `!reset`."""
 
 
 class DockerRuntime(HostRuntime):
@@ -84,6 +80,5 @@ def _check_engine() -> None:
         engine.docker("version", "--format", "{{.Server.Version}}")
     except SetupError as error:
         raise SetupError(f"runtime=docker has no engine ({error}); start Docker, and join its group") from None
-    version = engine.attempt("compose", "version", "--short") or ""
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_COMPOSE:
-        raise SetupError("runtime=docker needs `docker compose` 2.18 or later; install Docker's Compose plugin")
+    if engine.attempt("compose", "version") is None:
+        raise SetupError("runtime=docker needs `docker compose`; install Docker's Compose plugin")

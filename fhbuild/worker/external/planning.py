@@ -49,6 +49,7 @@ def make_plan(trial: Trial, port: int, services: list[str], main_images: dict[st
     direct = dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join([gateway["no_proxy"], *services]))
     memory = {"mem_limit": f"{manifest.limits.memory_mb}m"} if manifest.limits.memory_mb else {}
     common = _common_service(manifest, trial.gateway.proxy_environment(HOST, port) | direct)
+    has_frozen_agent = manifest.harness.agent and manifest.harness.install
     has_limit_by_step = trial.task.steps and not manifest.limits.agent_timeout_seconds
     return Plan(
         name=name,
@@ -62,6 +63,7 @@ def make_plan(trial: Trial, port: int, services: list[str], main_images: dict[st
         version=manifest.harness.version,
         command=harness.harness_command(manifest) if manifest.harness.run else None,
         instruction=str(instruction),
+        frozen_commands=f"{harness.PREFIX}/{harness.OWN_COMMANDS}" if has_frozen_agent else None,
         agent_options={key: _option(value) for key, value in manifest.harness.agent_options.items()},
         agent_env=harness.harness_variables(manifest, _with_aliases(manifest, gateway | direct)),
         agent_seconds=None if has_limit_by_step else trial.agent_seconds,

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from fhbuild.worker.external.adapter import link
 from fhbuild.worker.external.adapter.compose import COMPOSE_FILE, overlay
-from fhbuild.worker.external.adapter.plan import DEFAULT_WORKDIR
+from fhbuild.worker.external.adapter.plan import DEFAULT_WORKDIR, Plan
 
 if TYPE_CHECKING:
     from harbor.environments.docker.docker import DockerEnvironment as _Runners
@@ -60,9 +60,12 @@ class Confined(_Runners):  # type: ignore[misc]
         plan = link.plan()
         if link.phase == "verifier":
             env = (env or {}) | plan.verifier_env
-        elif plan.command is None and "codex exec" in command:
-            # Both runners cut Codex's model to its last segment, which neither provider nor gateway would know.
-            command = command.replace(
-                f"--model {plan.served_model.rpartition('/')[2]} ", f"--model {plan.served_model} "
-            )
+        elif plan.command is None:
+            command = _for_own_agent(plan, command)
         return await super().exec(command, cwd=cwd, env=env, **more)
+
+
+def _for_own_agent(plan: Plan, command: str) -> str:
+    if "codex exec" in command:  # Both runners cut its model to the last segment, which no provider would know.
+        command = command.replace(f"--model {plan.served_model.rpartition('/')[2]} ", f"--model {plan.served_model} ")
+    return f'export PATH="{plan.frozen_commands}:$PATH"; {command}' if plan.frozen_commands else command

@@ -29,6 +29,8 @@ class Plan:
     """None for a runner's own agent."""
     instruction: str
     """The file on this machine that the harness sees as FH_INSTRUCTION."""
+    frozen_commands: str | None
+    """For a runner's own agent: the folder in the container that holds its install, if the checkpoint has one."""
     agent_options: dict[str, Any]
     agent_env: dict[str, str]
     agent_seconds: float | None

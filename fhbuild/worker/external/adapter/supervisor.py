@@ -25,6 +25,10 @@ _EMPTY_LOGS = "shopt -s dotglob; rm -rf /logs/verifier/*"
 _HELPER_SECONDS = 60
 
 
+async def _download_nothing(environment: Any) -> None:
+    """In place of an agent's own installer."""
+
+
 class Supervisor:
     def __init__(self, agent: Any, environment: Any) -> None:
         self._environment = environment
@@ -33,6 +37,8 @@ class Supervisor:
         self._before: list[str] = []
         """The sessions that are the task's own, and "tests" if its image has that folder."""
         agent.setup, agent.run = self.setup, self.run
+        if link.plan().frozen_commands:
+            agent.install = _download_nothing
 
     async def setup(self, environment: Any) -> None:
         self._before = (await self._as_root(_SURVEY)).split()

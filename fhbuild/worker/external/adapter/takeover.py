@@ -3,6 +3,7 @@
 Doing so here and not by flags confines `runtime.runner_command` too, whatever flags that has.
 """
 
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -42,3 +43,4 @@ def _configure(config: Any, face: str) -> None:
     if plan.command is None:
         config.agent.kwargs = {"version": plan.version, **plan.agent_options, **config.agent.kwargs}
         config.agent.env = plan.agent_env | config.agent.env
+        os.environ.update(plan.agent_env | dict(os.environ))  # For agents that call the model from this process.
