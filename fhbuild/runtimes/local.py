@@ -17,7 +17,7 @@ class LocalRuntime(HostRuntime):
     def __init__(self, state: Path) -> None:
         super().__init__(state)
         self._has_namespaces = False
-        self._checked: set[TaskRef] = set()
+        self._checked: set[tuple[TaskRef, str]] = set()
         self._private = {Path.cwd(), state.parent}
 
     def check(self, manifest: Manifest, secret: str | None) -> None:
@@ -36,9 +36,10 @@ class LocalRuntime(HostRuntime):
             require_tasks(manifest, corpus)
         for task in manifest.tasks:
             folder = task.path or corpus / task.id
-            if task not in self._checked and folder.is_dir():
-                builtin.check_task(read_task(folder))
-                self._checked.add(task)
+            checked = task, repr(manifest.verifier.env)
+            if checked not in self._checked and folder.is_dir():
+                builtin.check_task(read_task(folder), manifest)
+                self._checked.add(checked)
                 self._private |= {folder, folder.parent}
 
     def has_checkpoint(self, manifest: Manifest) -> bool:

@@ -12,7 +12,7 @@ from fhbuild.store.files import remove_tree, write_json
 from fhbuild.worker.checkpoint import git, mirrors
 from fhbuild.worker.checkpoint.install import install
 from fhbuild.worker.checkpoint.toolchain import uses_host_python
-from fhbuild.worker.external import corpus, runners
+from fhbuild.worker.external import corpus, images, runners
 from fhbuild.worker.sandbox import Interpreter, release
 
 
@@ -21,7 +21,8 @@ def build(manifest: Manifest, folder: Path, log: Path, *, clone: Path | None = N
     staging = folder.resolve().with_name(f"{folder.name}.part")
     release(staging / "scratch")
     remove_tree(staging)
-    (staging / "prefix").mkdir(parents=True)
+    staging.mkdir(mode=0o700, parents=True)  # Keeps others from any set-uid file that the install makes.
+    (staging / "prefix").mkdir()
     log.parent.mkdir(parents=True, exist_ok=True)
     log.touch()
     try:
@@ -39,10 +40,13 @@ def _fill(manifest: Manifest, folder: Path, log: Path, clone: Path | None) -> di
         git.git(log, "-C", source, *words) if harness.repo else None
         for words in (("rev-parse", "HEAD"), ("describe", "--tags", "--always"))
     )
+    _remove_answers(source)
     corpus.fetch(manifest, folder / "corpus", log)
     mirrors.fetch(manifest.verifier.mirrors, folder / "mirrors", log)
     installed = runners.install(manifest, log)
-    toolchain = install(manifest, folder / "prefix", log)
+    has_docker = runtime.kind != "local" and runtime.runner != "builtin"
+    toolchain = install(manifest, folder / "prefix", log, images.generic_image(manifest) if has_docker else None)
+    remove_tree(source / ".git")  # Builds read their version from it; its history may hold the answers.
     pins = {f"{name}_pin": installed.get(name, {}).get("version") for name in ("harbor", "pier")}
     return {
         "format_version": FORMAT_VERSION,
@@ -66,6 +70,14 @@ def _fill(manifest: Manifest, folder: Path, log: Path, clone: Path | None) -> di
         "fhbuild_version": __version__,
         "created_at": now(),
     }
+
+
+def _remove_answers(source: Path) -> None:
+    """A harness's repo or folder may also hold its author's tasks."""
+    tasks = [path.parent for path in source.rglob("task.toml") if path.with_name("instruction.md").exists()]
+    for task in tasks:
+        remove_tree(task / "tests")
+        remove_tree(task / "solution")
 
 
 def _fetch_source(harness: Harness, target: Path, log: Path, clone: Path | None) -> None:

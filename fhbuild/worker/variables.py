@@ -1,32 +1,28 @@
-"""Which of the host's variables may reach a task."""
+"""Keeping the host's secrets out of what a task is given."""
 
-import os
 import re
 from collections.abc import Mapping
 
-from fhbuild.errors import SetupError
+from fhbuild.errors import ConfigError
 
 _TEMPLATE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH|COOKIE", re.IGNORECASE)
-LOGIN = re.compile(r"(?<=://)[^/@\s]+@")
+LOGIN = re.compile(r"(?<=://)[^/\s]+@")
 """Within a URL."""
 
 
-def resolve(env: Mapping[str, str]) -> dict[str, str]:
-    """Fill in a task's `${NAME}` and `${NAME:-default}` values, as if the host had no secrets."""
-    return {name: _value(name, text) for name, text in env.items()}
+def resolve(env: Mapping[str, str], given: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Fill in a task's `${NAME}` and `${NAME:-default}` values from `given`, which also overrides them.
+
+    Never from the host: no name shows that a value is not a secret, and no id would record it.
+    """
+    known = given or {}
+    return {name: known[name] if name in known else _value(name, text, known) for name, text in env.items()}
 
 
-def _value(name: str, text: str) -> str:
+def _value(name: str, text: str, known: Mapping[str, str]) -> str:
     template = _TEMPLATE.fullmatch(text)
-    if not template:
-        return text
-    source, default = template.groups()
-    value = os.environ.get(source)
-    is_secret = _SECRET_NAME.search(source) or LOGIN.search(value or "")
-    if value is not None and not is_secret:
-        return value
-    if default is not None:
-        return str(default)
-    cause = "looks like a secret, and no task is given one" if is_secret else "is not set"
-    raise SetupError(f"the task's variable {name} needs {source}, which {cause}; write ${{{source}:-default}}")
+    value = known.get(template[1], template[2]) if template else text
+    if value is None:
+        fix = f"write {text[:-1]}:-default}} in its task.toml, or for a verifier set verifier.env.{name}"
+        raise ConfigError(f"a task sets {name} to {text}, but no variable of the host's reaches a task; {fix}")
+    return value

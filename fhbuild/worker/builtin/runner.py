@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 import shutil
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -10,9 +9,11 @@ from pathlib import Path
 
 from attrs import frozen
 
+from fhbuild.records.manifest import Manifest
 from fhbuild.records.task import Environment, Task
 from fhbuild.store.content import read_text
 from fhbuild.worker import registries, variables
+from fhbuild.worker.builtin import views
 from fhbuild.worker.builtin.collect import Copier, artifacts_of, inside, keep_artifacts
 from fhbuild.worker.builtin.hooks import collectors_of, healthcheck_of
 from fhbuild.worker.builtin.recipe import CONTEXT, Recipe, recipes_of
@@ -25,22 +26,22 @@ from fhbuild.worker.trial import Trial
 PRIVATE_FOLDERS = "private.json"
 """In a worker's folder: the folders of the user's that a sandbox must not see, even under /usr."""
 DEFAULT_MEMORY_MB = 4096
-VERIFIER_HOME = "/run/fh-verifier"
-_CANARY = re.compile(r"\A(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*(?:\n|\Z))*(?:[ \t]*\n)*", re.IGNORECASE)
-"""Harbor does not show agents these lines."""
 
 
-def check_task(task: Task) -> None:
+def check_task(task: Task, manifest: Manifest) -> None:
     """Refuse now whatever would stop a trial of it, perhaps after the agent was paid for."""
     recipe, _ = recipes_of(task)
+    for name in ("instruction.md", "tests/test.sh"):
+        read_text(task.folder / name)
     artifacts_of(task, recipe.workdir)
     collectors_of(task)
     healthcheck_of(task)
-    for phase in (task.environment, task.verifier, task.verifier.environment or task.environment):
-        variables.resolve(phase.env)
+    variables.resolve(task.environment.env)
+    variables.resolve((task.verifier.environment or task.environment).env | task.verifier.env, manifest.verifier.env)
 
 
 async def run(trial: Trial) -> int:
+    check_task(trial.task, trial.spec.manifest)
     attempt = _Attempt(trial)
     result = attempt.result
     try:
@@ -54,6 +55,10 @@ async def run(trial: Trial) -> int:
         attempt.keep_logs()
         result.write()
     return 0
+
+
+def _path(recipe: Recipe, home: str) -> dict[str, str]:
+    return {"PATH": f"{recipe.variables.get('PATH', SYSTEM_PATH)}:{home}/.local/bin"}
 
 
 @frozen
@@ -79,8 +84,7 @@ class _Attempt:
         self.scratch = trial.scratch.resolve()
         self.root = Sandbox.root_in(self.scratch / "agent")
         self.scratch.chmod(0o700)
-        for name in ("planted", "verifier-logs"):
-            (self.scratch / name).mkdir()
+        self.views = views.Views(trial.task, trial.checkpoint, self.scratch)
 
     async def play(self) -> None:
         environment = self.task.environment
@@ -89,25 +93,25 @@ class _Attempt:
             await self._make("agent", self.recipe, environment, self.recipe.workdir)
         if self.separate is None:
             # The verifier's room is outside the agent's: it sees the agent's services, and they cannot see it.
-            views = [[*self._verifier_view(self.root), self._prefix()], self._agent_view()]
-            async with self._sandbox("agent", views, environment) as sandbox:
+            rooms = [[*self.views.of_verifier(self.root), self.views.prefix], self.views.of_agent()]
+            async with self._sandbox("agent", rooms, environment) as sandbox:
                 await self._agent(sandbox)
                 await self._verify(sandbox, self.recipe, environment)
         else:
-            async with self._sandbox("agent", [self._agent_view()], environment) as sandbox:
+            async with self._sandbox("agent", [self.views.of_agent()], environment) as sandbox:
                 await self._agent(sandbox)
             await self._verify_separately(self.separate, self.task.verifier.environment or environment)
-        self.result.rewards = read_rewards(self.scratch / "verifier-logs")
+        self.result.rewards = read_rewards(self.views.verifier_logs)
 
     @asynccontextmanager
     async def _sandbox(
-        self, name: str, views: Sequence[Sequence[Mount]], environment: Environment
+        self, name: str, rooms: Sequence[Sequence[Mount]], environment: Environment
     ) -> AsyncIterator[Sandbox]:
         trial, limits, listed = self.trial, self.manifest.limits, self.scratch.with_name(PRIVATE_FOLDERS)
         private = map(Path, json.loads(listed.read_bytes()) if listed.exists() else ())
         async with Sandbox(
             self.scratch / name,
-            views,
+            rooms,
             private=[*private, self.scratch.parent, trial.checkpoint],
             interpreters=host_interpreters(trial.checkpoint),
             caps=Caps(
@@ -140,33 +144,11 @@ class _Attempt:
         if status:
             raise Failure("RuntimeError", f"a step of the Dockerfile ended with status {status}; see trial.log")
 
-    def _prefix(self) -> Mount:
-        return Mount(self.trial.checkpoint / "prefix", harness.PREFIX)
-
-    def _agent_view(self) -> list[Mount]:
-        instruction = self.scratch / "instruction.md"
-        instruction.write_text(_CANARY.sub("", read_text(self.task.folder / "instruction.md")), encoding="utf-8")
-        decoy = Mount(self.scratch / "planted", "/logs/verifier", is_writable=True)
-        return [self._prefix(), Mount(instruction, harness.INSTRUCTION), decoy]
-
-    def _verifier_view(self, root: Path) -> list[Mount]:
-        """Its home is as it was before the agent ran, since programs load code and settings from there."""
-        home, tests = self.scratch / "verifier-home", self.scratch / "tests"
-        shutil.copytree(root / "root", home, symlinks=True)
-        (home / "tmp").mkdir(exist_ok=True)
-        built = inside(root, "/tests") if self.separate else None
-        shutil.copytree(built if built and built.is_dir() else self.task.folder / "tests", tests, symlinks=True)
-        script = tests / "test.sh"
-        if script.is_file() and not script.is_symlink():
-            script.write_text(read_text(script), encoding="utf-8")
-        own = {home: VERIFIER_HOME, tests: "/tests", self.scratch / "verifier-logs": "/logs/verifier"}
-        mounts = [Mount(source, target, is_writable=True) for source, target in own.items()]
-        return [*mounts, Mount(self.trial.checkpoint / "mirrors", mirrors.MIRRORS)]
-
     async def _agent(self, sandbox: Sandbox) -> None:
         trial, task, manifest, room = self.trial, self.task, self.manifest, sandbox.rooms[-1]
-        path = {"PATH": f"{self.recipe.variables.get('PATH', SYSTEM_PATH)}:/root/.local/bin"}
-        shell = self._shell(sandbox, room, self.recipe, path | variables.resolve(task.environment.env))
+        shell = self._shell(
+            sandbox, room, self.recipe, _path(self.recipe, "/root") | variables.resolve(task.environment.env)
+        )
         given = {**shell.variables, **harness.harness_variables(manifest, trial.gateway.environment(*sandbox.address))}
         with self.result.timing("agent_setup"):
             if healthcheck := healthcheck_of(task):
@@ -192,7 +174,7 @@ class _Attempt:
     async def _verify_separately(self, recipe: Recipe, environment: Environment) -> None:
         await self._make("verifier", recipe, environment, "/tests")
         root = Sandbox.root_in(self.scratch / "verifier")
-        view, copier = self._verifier_view(root), Copier(self.log_bytes)
+        view, copier = self.views.of_verifier(root), Copier(self.log_bytes)
         for artifact in self.artifacts:
             if target := inside(root, artifact.source):
                 copier.copy(inside(self.root, artifact.source), target, artifact.exclude, replaces=True)
@@ -201,9 +183,9 @@ class _Attempt:
 
     async def _verify(self, sandbox: Sandbox, recipe: Recipe, environment: Environment) -> None:
         verifier = self.task.verifier
-        own = {"HOME": VERIFIER_HOME, "TMPDIR": f"{VERIFIER_HOME}/tmp", "GIT_CONFIG_SYSTEM": "/dev/null"}
-        own["PATH"] = f"{recipe.variables.get('PATH', SYSTEM_PATH)}:{VERIFIER_HOME}/.local/bin"
-        own |= variables.resolve(environment.env | verifier.env) | mirrors.verifier_variables(self.manifest)
+        own = views.VERIFIER_VARIABLES | recipe.variables | _path(recipe, views.VERIFIER_HOME)
+        own |= variables.resolve(environment.env | verifier.env, self.manifest.verifier.env)
+        own |= mirrors.verifier_variables(self.manifest)
         shell = self._shell(sandbox, sandbox.rooms[0], recipe, own)
         log, script = self.result.folder / "verifier/test-stdout.txt", "/bin/chmod +x /tests/test.sh; /tests/test.sh"
         with self.result.timing("verifier"):
@@ -215,8 +197,8 @@ class _Attempt:
         folder, copier = self.result.folder, Copier(self.log_bytes)
         with suppress(OSError):
             self.root.chmod(0o755)
-        copier.copy(self.scratch / "verifier-logs", folder / "verifier")
-        copier.copy(self.scratch / "planted", folder / "planted")
+        copier.copy(self.views.verifier_logs, folder / "verifier")
+        copier.copy(self.views.planted, folder / "planted")
         copier.copy(inside(self.root, harness.LOGS), folder / "agent")
         keep_artifacts(self.artifacts, self.root, folder / "artifacts", copier)
         if copier.is_cut:

@@ -7,10 +7,11 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+from fhbuild.store.files import remove_tree
 from fhbuild.worker.checkpoint.harness import OTHER_COMMANDS, OWN_COMMANDS, PREFIX
 
 _FOLDERS = ("bin", "python/bin", "node/bin")
-_TASKS_OWN = re.compile(r"(python|pip|pydoc)[\d.]*|node|npm|npx|corepack|[Aa]ctivate.*")
+_TASKS_OWN = re.compile(r"(python|pip|pydoc)[\d.]*|node|npm|npx|corepack|[Aa]ctivate.*|__pycache__")
 _NODE_SCRIPT = re.compile(rb"#!\s*/usr/bin/env\s+(?:-S\s+)?node\b([^\r\n]*)")
 
 
@@ -21,6 +22,7 @@ def listed(prefix: Path) -> set[str]:
 
 def expose(prefix: Path, of_toolchain: set[str]) -> None:
     dependencies = set(_of_dependencies(prefix))
+    remove_tree((prefix / OWN_COMMANDS).parent)
     for folder in (OWN_COMMANDS, OTHER_COMMANDS):
         (prefix / folder).mkdir(parents=True)
     for command in sorted(listed(prefix) - of_toolchain):

@@ -1,8 +1,13 @@
 """Running a harness's install where the result will be mounted, with the host's network and nothing of its home."""
 
 import asyncio
+import os
 import shlex
+import subprocess
+from contextlib import suppress
 from pathlib import Path
+
+from attrs import frozen
 
 from fhbuild.errors import SetupError
 from fhbuild.records.manifest import Manifest
@@ -17,7 +22,7 @@ from fhbuild.worker.checkpoint.toolchain import (
     toolchain_variables,
     uses_host_python,
 )
-from fhbuild.worker.sandbox import SYSTEM_PATH, Interpreter, Mount, Sandbox
+from fhbuild.worker.sandbox import SYSTEM_PATH, Interpreter, Mount, Sandbox, ca_variables, lend, require_namespaces
 
 INSTALL_SECONDS = 7200
 LOG_BYTES = 64 << 20
@@ -34,13 +39,13 @@ _VARIABLES = {
 }
 
 
-def install(manifest: Manifest, prefix: Path, log: Path) -> dict[str, list[str]]:
-    """Returns the packages that came from conda-forge, by interpreter."""
+def install(manifest: Manifest, prefix: Path, log: Path, image: str | None) -> dict[str, list[str]]:
+    """Returns the packages that came from conda-forge. Where no sandbox can be made, it runs in `image`."""
     (prefix / "bin").mkdir()
     packages = _fetch_toolchain(manifest, prefix, log)
     of_toolchain = commands.listed(prefix)
     if manifest.harness.install:
-        _run(manifest, prefix, log)
+        _run(manifest, prefix, log, image)
     elif uses_host_python(manifest):
         (prefix / "python/bin").mkdir(parents=True)
         (prefix / "python/bin/python3").symlink_to(Interpreter.current().executable)
@@ -64,23 +69,53 @@ def _script(manifest: Manifest) -> str:
     return "\n".join([*lines, f"exec bash -e -o pipefail -c {shlex.quote(manifest.harness.install or '')}"])
 
 
-def _run(manifest: Manifest, prefix: Path, log: Path) -> None:
+def _run(manifest: Manifest, prefix: Path, log: Path, image: str | None) -> None:
     harness, scratch = manifest.harness, prefix.with_name("scratch")
     settings = PackageSettings.of_host(toolchain_of(harness))
-    lent = [*sorted(settings.paths()), *(path for path in map(Path, _NAME_SERVICE) if path.exists())]
-    mounts = [Mount(prefix, PREFIX, is_writable=True), *map(Mount.of_host, lent)]
     variables = _VARIABLES | settings.variables | toolchain_variables(harness) | {"FH_NPMRC": settings.npmrc}
-    output = scratch / "output"
-
-    async def confined() -> int | None:
-        async with Sandbox(scratch, [mounts], private=[Path.cwd()], log_bytes=LOG_BYTES, has_network=True) as sandbox:
-            return await sandbox.rooms[0].run(_script(manifest), variables, f"{PREFIX}/src", output, INSTALL_SECONDS)
-
-    status = asyncio.run(confined())
+    job = _Job(_script(manifest), variables, prefix, settings.paths(), scratch / "output")
+    status = job.in_container(image) if image and not _has_namespaces() else asyncio.run(job.in_sandbox())
     with log.open("ab") as file:
-        file.write(settings.redact(output.read_bytes()))
+        file.write(settings.redact(job.output.read_bytes()))
     remove_tree(scratch)
     if status != 0:
         ending = f"did not end in {INSTALL_SECONDS} s" if status is None else f"ended with status {status}"
         raise SetupError(f"the install of {harness.name} {ending}; see {log}, and correct harness.install")
     settings.require_none_frozen(prefix)
+
+
+def _has_namespaces() -> bool:
+    with suppress(SetupError):
+        require_namespaces()
+        return True
+    return False
+
+
+@frozen
+class _Job:
+    script: str
+    variables: dict[str, str]
+    prefix: Path
+    lent: set[Path]
+    output: Path
+
+    async def in_sandbox(self) -> int | None:
+        view = [Mount(self.prefix, PREFIX, is_writable=True), *lend([*self.lent, *map(Path, _NAME_SERVICE)])]
+        sandbox = Sandbox(self.output.parent, [view], private=[Path.cwd()], log_bytes=LOG_BYTES, has_network=True)
+        async with sandbox:
+            return await sandbox.rooms[0].run(
+                self.script, self.variables, f"{PREFIX}/src", self.output, INSTALL_SECONDS
+            )
+
+    def in_container(self, image: str) -> int:
+        """Variables go through standard input: they may hold logins, and the client's own must stay as they are."""
+        lent = {*map(str, self.lent), *ca_variables().values()}
+        words = ["docker", "run", "--rm", "--interactive", "--network=host", "--cap-drop=ALL", "--entrypoint=timeout"]
+        words += [f"--user={os.getuid()}:{os.getgid()}", f"--workdir={PREFIX}/src", f"--volume={self.prefix}:{PREFIX}"]
+        words += [*(f"--volume={path}:{path}:ro" for path in sorted(lent)), image, str(INSTALL_SECONDS), "bash"]
+        variables = ca_variables() | self.variables | {"HOME": "/tmp"}
+        exports = shlex.join(["export", *(f"{name}={value}" for name, value in variables.items())])
+        script = f"{{ {exports}\n{self.script}\n}} </dev/null"
+        self.output.parent.mkdir(mode=0o700)
+        with self.output.open("wb") as output:
+            return subprocess.run(words, input=script.encode(), stdout=output, stderr=output, check=False).returncode

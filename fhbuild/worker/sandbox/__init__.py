@@ -2,6 +2,17 @@
 
 from fhbuild.worker.sandbox.cgroups import Caps
 from fhbuild.worker.sandbox.handle import Room, Sandbox, release, require_namespaces
-from fhbuild.worker.sandbox.host import SYSTEM_PATH, Interpreter, Mount
+from fhbuild.worker.sandbox.host import SYSTEM_PATH, Interpreter, Mount, ca_variables, lend
 
-__all__ = ["SYSTEM_PATH", "Caps", "Interpreter", "Mount", "Room", "Sandbox", "release", "require_namespaces"]
+__all__ = [
+    "SYSTEM_PATH",
+    "Caps",
+    "Interpreter",
+    "Mount",
+    "Room",
+    "Sandbox",
+    "ca_variables",
+    "lend",
+    "release",
+    "require_namespaces",
+]

@@ -194,8 +194,8 @@ def release(folder: Path) -> None:
 
 def require_namespaces() -> None:
     async def attempt(folder: Path) -> None:
-        async with Sandbox(folder):
-            pass
+        async with Sandbox(folder) as sandbox:
+            sandbox.listener.close()
 
     with tempfile.TemporaryDirectory(prefix="fhbuild-") as folder:
         asyncio.run(attempt(Path(folder)))

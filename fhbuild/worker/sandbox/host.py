@@ -101,19 +101,26 @@ def system_mounts(root: Path, fixed: Path, private: Iterable[Path], interpreters
     mounts += [Mount(fixed / name, f"/etc/{name}") for name in _FIXED_FILES]
     mounts += [Mount(fixed / "tools", TOOLS), *(Mount(None, path) for path in ("/dev", "/dev/pts", "/dev/shm"))]
     mounts += [Mount.of_host(f"/dev/{name}") for name in _DEVICES]
-    hidden = {path.resolve() for path in (Path.home(), Path(fhbuild.__file__).parent, *private)}
+    package = Path(fhbuild.__file__).parent  # It has the starter tasks' tests, and so has a checkout's history.
+    ours = package.parent if package.with_name(".git").exists() else package
+    hidden = {path.resolve() for path in (Path.home(), ours, *private)}
     hidden |= {Path(path) for path in _SETTINGS_IN_USR}
-    mounts += masks(mounts, hidden)
+    mounts += _masks(mounts, hidden)
     if os.path.isdir("/usr/src"):  # Images often work in /usr/src/app.
         mounts.append(Mount(root / "usr/src", "/usr/src", is_writable=True))
     for interpreter in {Interpreter.current(), *interpreters}:
         own = list(interpreter.mounts())
-        mounts += own + masks(own, hidden - {Path(mount.target) for mount in own})
-    certificates = (path for path in set(ca_variables().values()) if not path.startswith("/etc/ssl/certs"))
-    return mounts + [Mount.of_host(path) for path in certificates]
+        mounts += own + _masks(own, hidden - {Path(mount.target) for mount in own})
+    return mounts + lend(map(Path, ca_variables().values()))
 
 
-def masks(mounts: Iterable[Mount], hidden: Iterable[Path]) -> list[Mount]:
+def lend(paths: Iterable[Path]) -> list[Mount]:
+    """Those of the host's files and folders that a sandbox does not show anyway."""
+    shown = ("/usr/lib/", "/usr/share/", "/usr/local/lib/", "/usr/local/share/", *(f"/etc/{name}/" for name in _ETC))
+    return [Mount.of_host(path) for path in sorted(set(paths)) if path.exists() and not f"{path}/".startswith(shown)]
+
+
+def _masks(mounts: Iterable[Mount], hidden: Iterable[Path]) -> list[Mount]:
     """Empty folders over whatever `mounts` would show of `hidden`."""
     folders = sorted(path for path in hidden if str(path) not in _NEEDED and path.is_dir())
     return [
