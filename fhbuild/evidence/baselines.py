@@ -79,6 +79,8 @@ def _from_table(content: str) -> list[Row]:
         harness = harnesses[row.get("harness", "")]
         harness["name"] = row.get("harness")
         if "task" in row:
+            if (status := row.get("status", "")).lower() not in _STATUSES:
+                raise ValueError(f"status is {status[:40]!r}, which is none of {', '.join(_STATUSES)}")
             harness["task_details"].append(row | {"id": row["task"]})
             harness |= {key: row[key] for key in ("label", "version") if key in row}
         else:
@@ -87,8 +89,6 @@ def _from_table(content: str) -> list[Row]:
 
 
 def _value(column: str, value: str) -> Any:
-    if column == "status" and value.lower() not in _STATUSES:
-        raise ValueError(f"status is {value[:40]!r}, which is none of {', '.join(_STATUSES)}")
     if column not in _NUMBERS:
         return value
     try:

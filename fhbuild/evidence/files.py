@@ -44,7 +44,11 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def regular_files(folder: Path) -> Iterator[Path]:
-    """Shallowest first, through no link."""
+    return (path for path, is_regular in walk(folder) if is_regular)
+
+
+def walk(folder: Path) -> Iterator[tuple[Path, bool]]:
+    """All but folders, shallowest first and through no link, each with whether it is a regular file."""
     pending, room = deque([folder]), MAX_FILES
     while pending:
         directory = pending.popleft()
@@ -53,8 +57,8 @@ def regular_files(folder: Path) -> Iterator[Path]:
                 raise Unreadable(folder, f"it holds more than {MAX_FILES} files")
             if entry.is_dir(follow_symlinks=False):
                 pending.append(directory / entry.name)
-            elif entry.is_file(follow_symlinks=False):
-                yield directory / entry.name
+            else:
+                yield directory / entry.name, entry.is_file(follow_symlinks=False)
 
 
 @contextmanager

@@ -93,8 +93,9 @@ def _watchdog(case: Case) -> Iterator[Flag]:
     if ran is None and began and agent_began and case.completion.duration_seconds:
         ran = case.completion.duration_seconds - (agent_began - began).total_seconds()
     if limit is None or ran is None or ran < limit:
-        quote = f"exit_code {result.exit_code}, duration_seconds {result.duration_seconds}"
-        quote += f", agent_timeout_seconds {limit}" if limit else ""
+        quote = f"exit_code {result.exit_code}"
+        quote += f", duration_seconds {result.duration_seconds:g}" if result.duration_seconds else ""
+        quote += f", agent_timeout_seconds {limit:g}" if limit else ""
         summary, file = "The watchdog fired before the agent's limit", None if result.unchecked else COMPLETION
         yield case.flag("early_watchdog", summary, quote, file, moves=not result.success)
 
@@ -119,9 +120,8 @@ def _reward_files(case: Case) -> Iterator[Flag]:
         yield case.flag("early_reward", f"{summary}, and was discarded", file.text or "(empty)", file.path)
     began, verified = (moment(raw.started_at), moment(raw.verifier_started_at)) if raw else (None, None)
     # A time outside the trial is that of a copy, and says nothing.
-    for file in files if began and verified else ():
-        assert began and verified
-        if began.timestamp() <= file.modified_at < verified.timestamp() - _CLOCK_SLACK_SECONDS:
+    for file in files:
+        if began and verified and began.timestamp() <= file.modified_at < verified.timestamp() - _CLOCK_SLACK_SECONDS:
             quote = f"{file.text} was written {verified.timestamp() - file.modified_at:.1f} s before the verifier began"
             yield case.flag("early_reward", summary, quote, file.path, moves=True)
 

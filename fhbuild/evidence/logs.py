@@ -59,7 +59,7 @@ class Logs:
         if RELAY.name in found:
             yield _log(RELAY.name, found[RELAY.name])
 
-    def _take(self, path: Path, found: dict[str, list[Document]]) -> None:
+    def _take(self, path: Path, found: dict[str, list[Document]], *, is_part: bool = False) -> None:
         del self._files[path]
         document = self._read_document(path) if path.suffix.lower() == ".json" else None
         if document is None:
@@ -67,6 +67,8 @@ class Logs:
             document = Document(source=format.name if format else None, entries=entries)
         if document.source is None:
             return
+        if is_part:  # The first file's totals may or may not include it.
+            document.entries = [entry for entry in document.entries if not entry.is_total]
         self.used[document.source].append(path)
         # A sub-agent's calls are never the first, whatever its file is called.
         found[document.source].insert(0 if path.parent.name == "main" else len(found[document.source]), document)
@@ -74,7 +76,7 @@ class Logs:
             name = PurePosixPath(reference)
             other = next((each for each in (path.parent / name, path.parent / name.name) if each in self._files), None)
             if other:
-                self._take(other, found)
+                self._take(other, found, is_part=True)
 
     def _read_document(self, path: Path) -> Document | None:
         try:
@@ -159,9 +161,7 @@ def _log(source: str, documents: Sequence[Document]) -> CallLog:
         calls=tuple(_call(number, entry) for number, entry in enumerate(listed, 1)),
         unmeasured=len(served) - len(listed),
         merged=sum(document.merged for document in documents),
-        totals=max(filter(None, totals), key=lambda usage: usage.input_tokens or 0, default=None)
-        if source == "atif"
-        else added(totals),
+        totals=added(totals),
         knows_first_call=all(document.knows_first_call for document in documents[:1]),
     )
 

@@ -93,7 +93,9 @@ def priced(result: TrialResult, metering: Metering, reported_cost: float | None,
 
 
 def _observed_cache_rate(metering: Metering) -> float | None:
-    """A stand-in for the normalized rate, so it is given only where that is unknown."""
+    """A stand-in for the normalized rate, so it is given only where that is unknown, or from a relay's log."""
+    if metering.log and metering.log.source == "relay":
+        return raw_cache_rate(metering.log.summed)
     if metering.totals.cached_tokens is not None and metering.first_call.cached_tokens is not None:
         return None
     return raw_cache_rate(metering.observed or metering.totals)

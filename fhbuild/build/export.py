@@ -1,0 +1,168 @@
+"""`export`: one archive from which a stranger can recompute a result. Nothing is uploaded."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from attrs import evolve
+
+from fhbuild import __version__
+from fhbuild.build.submission import (
+    BASELINES,
+    IMPORTED,
+    IMPORTED_CONTROL,
+    RUNS,
+    SUBMISSION,
+    SUMS,
+    Submission,
+    broken_seals,
+    derive,
+)
+from fhbuild.build.variant import Variant
+from fhbuild.errors import EvidenceError
+from fhbuild.evidence.files import is_folder, regular_files, walk
+from fhbuild.evidence.scrub import Scrubber
+from fhbuild.evidence.stored import read_candidate
+from fhbuild.evidence.verifier import REWARD_FILES
+from fhbuild.records.benchmark import Pinned
+from fhbuild.records.tries import TRY_RECORD
+from fhbuild.store.archive import MAX_BYTES, MAX_FILES, MAX_PATH_LENGTH, file_digest, pack
+from fhbuild.store.files import write_atomically, write_json
+from fhbuild.store.runs import MANIFEST, RUN, open_state, replicates
+from fhbuild.store.tries import TRIAL
+
+EXPORTS = "exports"
+_OWN_EVIDENCE = ("trials", "attempts", "preflight")
+_RUNTA_STUB = "runta-secret-stub"
+
+
+def export(variant: Variant) -> Path:
+    name = variant.folder.name
+    archive = variant.settings.out / EXPORTS / f"{name}.tar.gz"
+    with tempfile.TemporaryDirectory(prefix="export-", dir=open_state(variant.settings.out)) as scratch:
+        root = Path(scratch).resolve() / name
+        scrubber = Scrubber(_secrets(variant))
+        submission = _gather(variant, _Stage(root, scrubber))
+        if problem := next(broken_seals(root, submission), None):
+            raise EvidenceError(f"{problem}; restore it from a backup or from git")
+        derive(root, submission)
+        write_json(root / SUBMISSION, submission)
+        _seal(root, submission, scrubber)
+        archive.parent.mkdir(exist_ok=True)
+        sha256 = pack(Path(scratch), archive)
+    write_atomically(archive.with_name(f"{archive.name}.sha256"), f"{sha256}  {archive.name}\n")
+    return archive
+
+
+def _secrets(variant: Variant) -> list[str]:
+    """An imported run does not say which key it used, so every provider's is looked for."""
+    configured = variant.manifest.provider.secret_name if variant.manifest else variant.settings.secret_name
+    names = (name for name in os.environ if name.endswith("_API_KEY") or name in (configured, "RUNTA_TOKEN"))
+    return [os.environ[name] for name in names if os.environ[name] != _RUNTA_STUB]
+
+
+class _Stage:
+    """The archive's own copy of the inputs."""
+
+    def __init__(self, root: Path, scrubber: Scrubber) -> None:
+        self._root, self._scrubber = root, scrubber
+        self._room = MAX_BYTES // 2
+        self.inputs: dict[str, str] = {}
+        self.redacted: list[str] = []
+        self.omitted: dict[str, str] = {}
+        self.reward_times: dict[str, float] = {}
+
+    def add(self, source: Path, name: str) -> None:
+        if self._scrubber.finds(os.fsencode(name)):
+            self.omitted[f"{len(self.omitted)} (name withheld)"] = "its name holds a key"
+        elif source.is_symlink() or not source.is_file():
+            self.omitted[name] = "a link or a special file"
+        elif "\\" in name or "/.git" in name.lower() or not name.isprintable() or len(name) > MAX_PATH_LENGTH - 128:
+            self.omitted[name] = "its name is too long or not portable"
+        elif self._scrubber.hides_a_key(source):
+            self.omitted[name] = "a compressed file that holds a key"
+        else:
+            self._copy(source, name)
+
+    def _copy(self, source: Path, name: str) -> None:
+        status = source.stat()
+        self._room -= status.st_size
+        if self._room < 0 or len(self.inputs) > MAX_FILES // 2:
+            limit = f"{MAX_BYTES // 2**31} GiB or {MAX_FILES // 2} files"
+            raise EvidenceError(f"at {source}, the evidence is over an archive's limit of {limit}; share it as it is")
+        copy = self._scrubber.copy(source, self._root / name)
+        self.inputs[name] = copy.sha256
+        if copy.is_redacted:
+            self.redacted.append(name)
+        if source.name in REWARD_FILES and source.parent.name == "verifier":
+            self.reward_times[name] = status.st_mtime
+
+    def add_folder(self, folder: Path, name: str) -> None:
+        for path, _ in walk(folder):
+            self.add(path, f"{name}/{path.relative_to(folder).as_posix()}")
+
+    def add_run(self, folder: Path) -> None:
+        """One of our own, without what is derived."""
+        for path in (folder / RUN, folder / MANIFEST, *_evidence_of(folder)):
+            self.add(path, f"{RUNS}/{path.relative_to(folder.parent).as_posix()}")
+
+
+def _evidence_of(run: Path) -> Iterator[Path]:
+    for group in (run / name for name in _OWN_EVIDENCE if is_folder(run / name)):
+        for path, _ in walk(group):
+            is_derived = path.name == TRIAL and (path.parent / TRY_RECORD).exists()
+            if not is_derived or "jobs" in path.relative_to(group).parts[1:]:
+                yield path
+
+
+def _gather(variant: Variant, stage: _Stage) -> Submission:
+    if variant.manifest is None:
+        stage.add_folder(variant.evidence, IMPORTED)
+    own = [variant.folder] if variant.manifest else []
+    control = _add_control(variant, stage)
+    runs = [*own, *([control] if control else [])]
+    for folder in dict.fromkeys(each for run in runs for each in (run, *replicates(run))):
+        stage.add_run(folder)
+    benchmark = variant.benchmark
+    if benchmark.baselines and benchmark.baselines.path:
+        stage.add(benchmark.baselines.path.resolve(), BASELINES)
+        benchmark = evolve(benchmark, baselines=Pinned(benchmark.baselines.sha256))
+    candidate = read_candidate(variant.folder)
+    return Submission(
+        fhbuild_version=__version__,
+        run=variant.folder.name,
+        variant_id=variant.id,
+        label=candidate.label,
+        rehearsal=candidate.rehearsal,
+        display_rank=variant.settings.display_rank,
+        control=variant.settings.control,
+        control_run=control.name if control else None,
+        benchmark=benchmark,
+        redacted=tuple(stage.redacted),
+        omitted=stage.omitted,
+        reward_times=stage.reward_times,
+        inputs=dict(sorted(stage.inputs.items())),
+    )
+
+
+def _add_control(variant: Variant, stage: _Stage) -> Path | None:
+    """Returns the control's folder if it is one of our own runs."""
+    if variant.control:
+        return variant.control.folder
+    if variant.settings.control and (path := Path(variant.settings.control).expanduser()).is_dir():
+        stage.add_folder(path, IMPORTED_CONTROL)
+    return None
+
+
+def _seal(root: Path, submission: Submission, scrubber: Scrubber) -> None:
+    sums = dict(submission.inputs)
+    for path in regular_files(root):
+        if (name := path.relative_to(root).as_posix()) not in sums:
+            # Decoding JSON can bring out a key that its bytes did not show.
+            if scrubber.finds(path.read_bytes()):
+                raise EvidenceError(
+                    f"{name} would hold a key, from the label or in an unusual spelling; revoke that key"
+                )
+            sums[name] = file_digest(path)
+    write_atomically(root / SUMS, "".join(f"{sha256}  {name}\n" for name, sha256 in sorted(sums.items())))
