@@ -18,10 +18,11 @@ from fhbuild.build.prepare import warn_of_models
 from fhbuild.build.session import Session
 from fhbuild.build.targets import BUILDS, COMMANDS
 from fhbuild.build.variants import variants_of
-from fhbuild.build.words import plural, print_json, printable, shown
+from fhbuild.build.words import print_json, printable, shown
 from fhbuild.config.load import Loader
 from fhbuild.errors import ConfigError, FhbuildError
 from fhbuild.records.settings import Settings
+from fhbuild.report.words import plural
 from fhbuild.store.runs import manifest_document, manifest_text
 
 

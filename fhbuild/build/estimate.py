@@ -3,7 +3,7 @@
 import heapq
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from statistics import median
@@ -78,7 +78,7 @@ class Estimator:
             for run, record in self._runs.items()
             if (record.rehearsal, record.model.rpartition("/")[2].lower()) == (provider.is_rehearsal, model)
         ]
-        sources = (
+        sources: tuple[Callable[[], Samples], ...] = (
             lambda: self._history((run for run, name in like if name == harness), key),
             lambda: {} if provider.is_rehearsal else _published(manifest.benchmark, published_key),
             lambda: self._history((run for run, _ in like), key),

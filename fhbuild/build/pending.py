@@ -96,7 +96,8 @@ def collect(state: Path, pending: Pending, runtime: Runtime, if_unfinished: Abor
         staged.mkdir(parents=True)
         has_evidence = if_unfinished.kind != "setup" and _fetch(pending, runtime, incoming / "evidence.tar.gz")
         seal(staged, record, unpack(incoming / "evidence.tar.gz", staged) if has_evidence else {}, if_unfinished)
-        if is_recorded_valid(str(cell)):  # A colleague's result was pulled meanwhile, and the first one stands.
+        if cell.parent.name == "trials" and is_recorded_valid(str(cell)):
+            # A colleague's result was pulled meanwhile, and the first one stands.
             set_aside(staged, cell, record.name)
         else:
             file_try(staged, cell)

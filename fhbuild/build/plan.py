@@ -11,10 +11,11 @@ from fhbuild.build.estimate import Estimate, Range
 from fhbuild.build.prepare import has_checkpoint
 from fhbuild.build.session import TO_RUN, Session
 from fhbuild.build.variant import Variant
-from fhbuild.build.words import dollars, duration, plural, print_json, printable, shown
+from fhbuild.build.words import duration, print_json, printable, shown
 from fhbuild.records.diff import changes
 from fhbuild.records.identity import checkpoint_inputs, checkpoint_key, conditions
 from fhbuild.records.manifest import Manifest
+from fhbuild.report.words import dollars, plural
 from fhbuild.store.runs import read_manifest, stored_runs
 
 MAX_NAMES = 4

@@ -6,8 +6,9 @@ import time
 from typing import TYPE_CHECKING
 
 from fhbuild.build.cells import Cell
-from fhbuild.build.words import dollars, duration, plural, printable
+from fhbuild.build.words import duration, printable
 from fhbuild.records.tries import Abort, Progress
+from fhbuild.report.words import dollars, plural
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from fhbuild.records.results import TrialResult
 
 HEARTBEAT_SECONDS = 60
+QUIET_SECONDS = 1
+"""A phase that passes sooner is not worth a line."""
 MAX_ROWS = 20
 
 
@@ -27,7 +30,7 @@ class Display:
         self._stream = sys.stderr if to_stderr else sys.stdout
         self._lock = threading.RLock()
         self._running: dict[Cell, tuple[float, Progress]] = {}
-        self._last_line: dict[Cell, float] = {}
+        self._last_line: dict[Cell, tuple[float, str]] = {}
         self._said: set[str] = set()
         self._live: Live | None = None
         self._is_closed = False
@@ -55,14 +58,15 @@ class Display:
     def update(self, cell: Cell, progress: Progress) -> None:
         with self._lock:
             now = time.monotonic()
-            began, before = self._running.get(cell, (now, None))
+            began, _ = self._running.get(cell, (now, None))
             self._running[cell] = began, progress
             if self._stream.isatty():
                 self._go_live()
-            elif before is None or before.phase != progress.phase or now - self._last_line[cell] > HEARTBEAT_SECONDS:
-                self._last_line[cell] = now
-                if progress.phase != "collect":
-                    self.say("  ".join(("   ", *self._row(cell, began, progress))))
+                return
+            said_at, phase = self._last_line.get(cell, (began, None))
+            if now - said_at > (HEARTBEAT_SECONDS if phase == progress.phase else QUIET_SECONDS):
+                self._last_line[cell] = now, progress.phase
+                self.say("  ".join(("   ", *self._row(cell, began, progress))))
 
     def drop(self, cell: Cell) -> None:
         with self._lock:
@@ -81,7 +85,7 @@ class Display:
                 duration(result.duration_seconds) if result.duration_seconds is not None else None,
                 plural(result.turns, "turn") if result.turns else "no metered call",
                 _cost(cell, result.cost_usd) if result.cost_usd is not None else None,
-                f"({abort.detail})" if abort else None,
+                f"({why})" if (why := abort.detail if abort else result.error) else None,
             ]
             self.say("  ".join(filter(None, (count, self._name(cell), verdict, *facts))))
 

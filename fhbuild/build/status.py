@@ -8,9 +8,10 @@ from fhbuild.build import pending as tries
 from fhbuild.build.pending import Pending
 from fhbuild.build.session import Session
 from fhbuild.build.variant import Variant
-from fhbuild.build.words import dollars, plural, print_json, printable, shown
+from fhbuild.build.words import print_json, printable, shown
 from fhbuild.errors import FhbuildError
 from fhbuild.records.tries import Progress
+from fhbuild.report.words import dollars, plural
 
 
 @frozen(kw_only=True)

@@ -6,8 +6,10 @@ from typing import Any
 
 from fhbuild.build.session import Session
 from fhbuild.build.variant import Variant
-from fhbuild.build.words import dollars, plural, shown
+from fhbuild.build.words import shown
 from fhbuild.errors import FhbuildError
+from fhbuild.evidence.stored import audit_lines
+from fhbuild.report.words import dollars, plural
 
 MAX_VARIANTS = 12
 MAX_FLAGS = 8
@@ -30,6 +32,8 @@ def summarize(session: Session, *, with_report: bool) -> None:
     for variant in session.variants[:MAX_VARIANTS]:
         say(_score(variant, json.loads((variant.folder / "candidate.json").read_bytes())))
         say(f"  {shown(variant.folder / ('report/index.html' if with_report else 'candidate.json'))}")
+        for line in audit_lines(variant.folder, MAX_FLAGS):
+            say(f"  {line}")
     if len(session.variants) > MAX_VARIANTS:
         say(f"and {plural(len(session.variants) - MAX_VARIANTS, 'more variant')}")
     if with_report and len(session.variants) > 1:

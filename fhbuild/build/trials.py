@@ -116,7 +116,8 @@ class _CellRun:
         if not cell.is_paid:
             return True
         usd = session.estimator.usd(cell.manifest, cell.task)
-        while not purse.reserve(pending.spec.record.name, usd and usd.expected, already_running=already_running):
+        expected_usd = usd.expected if usd else None
+        while not purse.reserve(pending.spec.record.name, expected_usd, already_running=already_running):
             if not purse.is_in_use:
                 session.halts.halt_paid(
                     f"${purse.spent_usd:.2f} of budget.usd={purse.limit_usd:g} is spent, and the next trial is not "

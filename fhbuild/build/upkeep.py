@@ -7,10 +7,10 @@ from pathlib import Path
 from fhbuild.build import pending as tries
 from fhbuild.build.pending import Pending
 from fhbuild.build.session import Session
-from fhbuild.build.words import plural
 from fhbuild.records.identity import checkpoint_key
 from fhbuild.records.manifest import Manifest
 from fhbuild.records.tries import Abort, Orders
+from fhbuild.report.words import plural
 from fhbuild.runtimes.protocol import Runtime
 from fhbuild.store.locks import lock, try_lock
 from fhbuild.store.runs import cell_name, read_manifest, stored_runs

@@ -5,14 +5,9 @@ import os
 from pathlib import Path
 
 from fhbuild.records.convert import unstructure
+from fhbuild.report.words import dollars, plural
 
-
-def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
-
-
-def dollars(usd: float) -> str:
-    return f"${usd:.4f}" if 0 < usd < 0.1 else f"${usd:.2f}"
+__all__ = ["dollars", "duration", "plural", "print_json", "printable", "shown"]
 
 
 def duration(seconds: float) -> str:

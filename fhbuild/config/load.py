@@ -22,7 +22,7 @@ from fhbuild.store.content import source_digest
 T = TypeVar("T")
 
 MAX_ATTEMPTS = 1000
-_SETTINGS = frozenset(attrs.fields_dict(Settings))
+_SETTINGS = frozenset(attrs.fields_dict(Settings)) - {"secret_name"}
 _KEYS = _SETTINGS | set(GROUPS) | (set(attrs.fields_dict(Manifest)) - {"corpora"})
 
 
@@ -76,7 +76,9 @@ class Loader:
 
     def settings(self, overrides: Sequence[str]) -> Settings:
         """For a command that needs no manifest."""
-        own = [word for word in overrides if word.lstrip("+").partition("=")[0].split(".")[0] in _SETTINGS]
+        own = [
+            word for word in overrides if word.lstrip("+").partition("=")[0].split(".")[0] in {*_SETTINGS, "provider"}
+        ]
         try:
             return self._settings(self.composer.compose(self.composer.expand(own)[0]))
         except Mismatch as error:
@@ -106,6 +108,7 @@ class Loader:
 
     def _settings(self, plain: dict[str, Any]) -> Settings:
         values = {key: value for key, value in plain.items() if key in _SETTINGS and value is not None}
+        values["secret_name"] = str(_mapping(plain, "provider").get("secret_name") or "") or None
         jobs = values.pop("jobs", "auto")
         if jobs != "auto" and (type(jobs) is not int or jobs < 1):
             raise ConfigError(f"jobs must be auto or a whole number above 0, not {jobs!r}")

@@ -58,19 +58,23 @@ def _only_from(shape: type | types.UnionType, noun: str, hook: Callable[[Any, An
     return checked
 
 
+def _is_a(generic: object) -> Callable[[object], bool]:
+    return lambda kind: typing.get_origin(kind) is generic
+
+
 @cache
 def _reader(forbid_extra_keys: bool) -> cattrs.Converter:
     converter = cattrs.Converter(forbid_extra_keys=forbid_extra_keys)
     for kind in (str, int, bool):
         converter.register_structure_hook(kind, _exactly)
     converter.register_structure_hook(float, _number)
-    converter.register_structure_hook_func(lambda kind: typing.get_origin(kind) is Literal, _literal)
+    converter.register_structure_hook_func(_is_a(Literal), _literal)
     converter.register_structure_hook_factory(
-        lambda kind: typing.get_origin(kind) is tuple,
+        _is_a(tuple),
         lambda kind: _only_from(list | tuple, "a list, such as [a,b]", converter._structure_tuple),
     )
     converter.register_structure_hook_factory(
-        lambda kind: typing.get_origin(kind) is dict,
+        _is_a(dict),
         lambda kind: _only_from(dict, "a mapping", converter.gen_structure_mapping(kind)),
     )
     converter.register_structure_hook_factory(
@@ -138,9 +142,7 @@ def significant(value: object) -> Any:
     """The portable fields that are not at their default, so that a new optional field moves no id."""
 
     def keep(field: "attrs.Attribute[Any]", item: Any) -> bool:
-        default = field.default
-        return "unhashed" not in field.metadata and item != (
-            default.factory() if hasattr(default, "factory") else default
-        )  # type: ignore[union-attr]
+        factory = getattr(field.default, "factory", None)
+        return "unhashed" not in field.metadata and item != (factory() if factory else field.default)
 
     return _plain(value, keep)

@@ -22,6 +22,8 @@ class Settings:
     budget: Budget = Budget()
     control: str | None = None
     evidence: Path | None = None
+    secret_name: str | None = None
+    """The chosen provider's, so that `export` can look for its key in imported evidence too."""
     executor: Literal["process", "ray"] = "process"
     ray_address: str = "auto"
     format: Literal["text", "json"] = "text"

@@ -27,15 +27,15 @@ def _is_litter(entry: Entry) -> bool:
 
 
 def _is_not_source(entry: Entry) -> bool:
-    """With `source: .` the folder also holds our configuration and runs, which must not move its digest."""
+    """With `source: .` the folder also holds our configuration, tasks and runs, which must not move its digest."""
 
     def holds(*names: str) -> bool:
         return all(os.path.exists(os.path.join(entry.path, name)) for name in names)
 
     if entry.name in _NOT_SOURCE:
         return True
-    is_ours = entry.is_dir() and (holds(".state/locks") or holds("manifest.yaml", "run.json") or holds("pyvenv.cfg"))
-    return is_ours or (entry.name == "conf" and holds("harness"))
+    marks = ([".state/locks"], ["manifest.yaml", "run.json"], ["task.toml", "instruction.md"], ["pyvenv.cfg"])
+    return (entry.is_dir() and any(holds(*names) for names in marks)) or (entry.name == "conf" and holds("harness"))
 
 
 def _walk(folder: str, is_skipped: Callable[[Entry], bool], prefix: str) -> Iterator[tuple[str, Entry]]:

@@ -91,9 +91,10 @@ class _Worker:
                 self._report(trial)
                 await asyncio.wait([running], timeout=TICK_SECONDS)
         finally:
-            was_cut = running.cancel()
+            was_cut, phase = running.cancel(), trial.gateway.phase
             await asyncio.wait([running])
         if was_cut:
+            trial.enter(phase)  # Cut in its agent phase, the gateway does not wait for the calls in flight.
             return None if self.abort else WATCHDOG_EXIT_CODE
         error = running.exception()
         if isinstance(error, FhbuildError):

@@ -1,0 +1,38 @@
+"""`python -m benchmarks [NAME ...]` measures the rows of docs/performance.md.
+
+`docker` needs root and .ci/install-docker.
+"""
+
+import compileall
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import commands, gateway, scheduler
+from benchmarks.timing import ROOT
+from fhbuild.store.files import remove_tree
+from fhbuild.worker.main import hardware
+
+BENCHMARKS = {
+    "local": commands.local,
+    "score": commands.score,
+    "idle": commands.idle,
+    "scheduler": lambda folder: scheduler.measure(folder).items(),
+    "gateway": lambda folder: gateway.measure().items(),
+    "sweep": commands.sweep,
+    "large": commands.large,
+}
+
+if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
+    sys.exit(f"{unknown.pop()} is not a benchmark; use any of {', '.join(BENCHMARKS)}")
+compileall.compile_dir(ROOT / "fhbuild", quiet=1)
+print(hardware(), sys.version.split()[0])
+for name in sys.argv[1:] or BENCHMARKS:
+    folder = Path(tempfile.mkdtemp(prefix="fhbuild-benchmark-"))
+    try:
+        for row, figure in BENCHMARKS[name](folder):
+            print(f"{name:<10} {row:<44} {figure}", flush=True)
+    finally:
+        os.chdir(ROOT)
+        remove_tree(folder)
