@@ -1,0 +1,178 @@
+"""The chart of pass rate against cost. pygal projects it and draws the axes; markers and labels are ours."""
+
+from collections.abc import Sequence
+from typing import Any
+from xml.etree.ElementTree import tostring
+
+import pygal
+from pygal.etree import etree
+from pygal.view import XLogView
+
+from fhbuild.report.axes import cost_axis, frontier, rate_axis
+from fhbuild.report.layout import Box, Placement, Wish, place, text_width, wrapped
+from fhbuild.report.markers import ORANGE, outline
+from fhbuild.report.view import Chart, Marker, Point
+from fhbuild.report.words import dollars, joined, line, percent
+
+X_TITLE = "Median cost per task"
+DISCLOSURE = "Total cost ÷ passes, not a statistical median"
+
+_WIDTH, _LEFT, _PLOT_WIDTH, _PLOT_HEIGHT, _EDGE = 1344, 102, 1200, 460, 42
+_LABEL_WIDTH, _LINE = 280, 17
+_ALWAYS_LABELLED = 30
+"""With more points than this, only the frontier's labels may move away from their markers."""
+_CSS = """
+#chart-cost text{font:11px Menlo,Consolas,'DejaVu Sans Mono',monospace;fill:#b5b5b5}
+#chart-cost .background{fill:#000}
+#chart-cost .axis text,#chart-cost text.heading{font-size:15px;fill:#ccc}
+#chart-cost .axis.y text,#chart-cost text.end{text-anchor:end}
+#chart-cost .axis.x text,#chart-cost text.middle{text-anchor:middle}
+#chart-cost .axis path{fill:none;stroke:#333;stroke-dasharray:4 2}
+#chart-cost .label text{font:12px Arial,Helvetica,'Liberation Sans',sans-serif;fill:#bcbcbc}
+#chart-cost .label text.name{font-size:14px;fill:inherit}
+#chart-cost text.note{font-size:12px;fill:#ddd}
+"""
+
+
+def _legend_places(chart: Chart) -> list[tuple[float, int, str]]:
+    """The left edge, row and text of each entry."""
+    places, x, row = [], float(_EDGE), 0
+    for _, name in chart.legend:
+        text = "".join(wrapped(line(name), 11, 420, 1, monospace=True))
+        width = 18 + text_width(text, 11, monospace=True)
+        if x + width > _WIDTH - _EDGE:
+            x, row = _EDGE, row + 1
+        places.append((x, row, text))
+        x += width + 13
+    return places
+
+
+def _label_lines(point: Point) -> tuple[list[str], str]:
+    values = joined(percent(point.pass_rate), dollars(point.cost), point.note)
+    return wrapped(line(point.name), 14, _LABEL_WIDTH, 4), values
+
+
+class _CostChart(pygal.XY):  # type: ignore[misc]
+    def __init__(self, chart: Chart) -> None:
+        legend = _legend_places(chart)
+        notes = [
+            (marker if index == 0 else None, text)
+            for marker, note in chart.notes
+            for index, text in enumerate(wrapped(line(note), 12, _WIDTH - 2 * _EDGE - 22, 3, monospace=True))
+        ]
+        top = 78 + 23 * max((row for _, row, _ in legend), default=0)
+        bottom = 92 + 20 * max(1, len(notes))
+        super().__init__(
+            width=_WIDTH,
+            height=top + _PLOT_HEIGHT + bottom,
+            margin_left=_LEFT,
+            margin_right=_WIDTH - _LEFT - _PLOT_WIDTH,
+            margin_top=top,
+            margin_bottom=bottom,
+            show_x_guides=True,
+            truncate_label=-1,
+            spacing=18,
+            js=[],
+            css=[],
+        )
+        self.uuid = "cost"
+        self.chart, self.legend_places, self.note_lines = chart, legend, notes
+
+    def _draw(self) -> None:
+        self._box.xmin, self._box.xmax, self._x_labels = cost_axis(self.chart.points)
+        self._box.ymin, self._box.ymax, self._y_labels = rate_axis(self.chart.points)
+        self._x_labels_major = self._y_labels_major = ()
+        self.view = XLogView(_PLOT_WIDTH, _PLOT_HEIGHT, self._box)
+        self._make_graph()
+        self._axes()
+        self._surround(self.nodes["title"], self.margin_box.top)
+        self._points(self.nodes["overlay"])
+
+    def _text(self, parent: Any, text: str, x: float, y: float, kind: str | None = None, **more: str) -> None:
+        attributes = {"class": kind, **more} if kind else more
+        self.svg.node(parent, "text", attributes | {"x": f"{x:.1f}", "y": f"{y:.1f}"}).text = text
+
+    def _marker(self, parent: Any, marker: Marker, x: float, y: float, size: float) -> Any:
+        stroke = "#ffe2c7" if marker.shape == "star" else "#c4c4c4"
+        points = outline(marker.shape, x, y, size)
+        return self.svg.node(parent, "polygon", points=points, fill=marker.colour, stroke=stroke)
+
+    def _surround(self, parent: Any, top: int) -> None:
+        right, foot = _LEFT + _PLOT_WIDTH, top + _PLOT_HEIGHT
+        self.svg.node(parent, "path", d=f"M{_LEFT} {top}V{foot}H{right}", fill="none", stroke="#ccc")
+        for (marker, _), (x, row, text) in zip(self.chart.legend, self.legend_places, strict=True):
+            self._marker(parent, marker, x + 6, 27 + 23 * row, 5)
+            self._text(parent, text, x + 18, 31 + 23 * row)
+        self._text(
+            parent, "".join(wrapped(line(self.chart.caption), 11, _PLOT_WIDTH, 1, monospace=True)), _LEFT, top - 13
+        )
+        self._text(parent, X_TITLE, _LEFT + _PLOT_WIDTH / 2, foot + 54, "heading middle")
+        self._text(parent, DISCLOSURE, _LEFT + _PLOT_WIDTH / 2, foot + 73, "middle")
+        self._text(parent, "Pass rate", -(top + _PLOT_HEIGHT / 2), _EDGE, "heading middle", transform="rotate(-90)")
+        for row, (key, text) in enumerate(self.note_lines):
+            if key:
+                self._marker(parent, key, _EDGE + 7, foot + 94 + 20 * row, 5.5)
+            self._text(parent, text, _EDGE + 22, foot + 98 + 20 * row, "note")
+        if not self.chart.points:
+            self._text(parent, "Nothing to plot", _LEFT + _PLOT_WIDTH / 2, top + _PLOT_HEIGHT / 2, "heading middle")
+
+    def _wish(self, point: Point) -> Wish:
+        names, values = _label_lines(point)
+        width = max(text_width(values, 12), *(text_width(name, 14) for name in names or [""]))
+        radius = 17 if point.marker.shape == "star" else 8
+        return Wish(self.view((point.cost, point.pass_rate)), radius, width, _LINE * len(names) + 15)
+
+    def _points(self, parent: Any) -> None:
+        best = frontier(self.chart.points)
+        points = sorted(self.chart.points, key=lambda p: (p.marker.shape != "star", p not in best, -p.pass_rate))
+        path = [self.view((point.cost, point.pass_rate)) for point in best]
+        stroke = {"class": "frontier", "fill": "none", "stroke": ORANGE, "stroke-width": "2.2"}
+        self.svg.node(parent, "polyline", stroke, points=" ".join(f"{x:.1f},{y:.1f}" for x, y in path))
+        wishes = list(map(self._wish, points))
+        required = len(points) if len(points) <= _ALWAYS_LABELLED else len(best) + 1
+        placements = place(wishes, Box(4, 0, _PLOT_WIDTH, _PLOT_HEIGHT - 4), path, required)
+        for point, wish, placement in zip(points, wishes, placements, strict=True):
+            if placement:
+                self._label(parent, point, wish, placement)
+        for point, wish in reversed(list(zip(points, wishes, strict=True))):  # The star is drawn last.
+            self._point(parent, point, *wish.spot)
+
+    def _point(self, parent: Any, point: Point, x: float, y: float) -> None:
+        is_star = point.marker.shape == "star"
+        group = self.svg.node(parent, class_="point candidate" if is_star else "point")
+        self.svg.node(group, "title").text = joined(line(point.name), _label_lines(point)[1])
+        if is_star:
+            halo = {"cx": f"{x:.1f}", "cy": f"{y:.1f}", "r": "16", "stroke-width": "2", "opacity": "0.4"}
+            self.svg.node(group, "circle", halo, fill="none", stroke=ORANGE)
+        self._marker(group, point.marker, x, y, 8 if is_star else 6.5)
+
+    def _label(self, parent: Any, point: Point, wish: Wish, placement: Placement) -> None:
+        box, (names, values) = placement.box, _label_lines(point)
+        if placement.leader:
+            ends = "L".join(f"{x:.1f} {y:.1f}" for x, y in placement.leader)
+            self.svg.node(parent, "path", d=f"M{ends}", stroke=point.marker.colour, opacity="0.55")
+        # The text hugs the side of its box that faces the marker, as the box is wider than the text.
+        x, anchor = (box.left + box.right) / 2, "middle"
+        if not box.left < wish.spot[0] < box.right:
+            x, anchor = (box.left, "start") if wish.spot[0] <= box.left else (box.right, "end")
+        group = self.svg.node(parent, "g", {"class": "label", "text-anchor": anchor}, fill=point.marker.colour)
+        for row, name in enumerate(names):
+            self._text(group, name, x, box.top + 13 + _LINE * row, "name")
+        self._text(group, values, x, box.bottom - 3)
+
+
+def _remove(root: Any, unwanted: Sequence[Any]) -> None:
+    for parent in list(root.iter()):
+        parent[:] = [child for child in parent if child not in unwanted]
+
+
+def chart_svg(chart: Chart) -> str:
+    """Complete in itself, and the same bytes every time."""
+    etree.to_etree()  # With lxml installed, pygal would use that and write other bytes.
+    root = _CostChart(chart).render_tree()
+    comments = [node for node in root if not isinstance(node.tag, str)]  # One holds today's date.
+    _remove(root, [*comments, *root.iter("script"), *root.iterfind(".//g[@class='guides']/title")])
+    root.find("defs/style").text = _CSS
+    root.find("title").text = joined("Pass rate against cost per pass", line(chart.caption))
+    root.set("role", "img")
+    return tostring(root, encoding="unicode") + "\n"

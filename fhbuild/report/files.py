@@ -1,0 +1,49 @@
+"""The files of a report's folder."""
+
+import json
+from collections.abc import Iterator
+
+from fhbuild.records.convert import unstructure
+from fhbuild.report.chart import chart_svg
+from fhbuild.report.html import page_html, stylesheet
+from fhbuild.report.links import NO_LINKS, TRIAL_PAGES, Links, page_name
+from fhbuild.report.main import main_page
+from fhbuild.report.markdown import page_markdown
+from fhbuild.report.notes import NOTES, measurement_notes
+from fhbuild.report.subject import Subject
+from fhbuild.report.trial import trial_page
+from fhbuild.report.view import Page
+
+INDEX = "index.html"
+_CHART = "chart.svg"
+_STYLESHEET = "page.css"
+Files = Iterator[tuple[str, str]]
+"""Relative names with their text, made one at a time."""
+
+
+def json_text(value: object) -> str:
+    return json.dumps(unstructure(value), indent=2, allow_nan=False) + "\n"
+
+
+def page_files(page: Page) -> Files:
+    svg = chart_svg(page.chart) if page.chart else ""
+    yield _CHART, svg
+    yield "REPORT.md", page_markdown(page, _CHART)
+    yield INDEX, page_html(page, svg=svg)
+
+
+def report_files(subject: Subject, evidence_url: str) -> Files:
+    """`evidence_url` leads from the report's folder to the run's evidence."""
+    from_trial_page = Links(evidence_url if evidence_url.startswith("file:") else f"../{evidence_url}", "../")
+    reasons = {each.evidence: each.reason for each in subject.candidate.earlier_tries}
+    yield f"{TRIAL_PAGES}/{_STYLESHEET}", stylesheet()
+    for evidence, trial in subject.run.trials.items():
+        page = trial_page(trial, subject.candidate, from_trial_page, reasons.get(evidence))
+        yield f"{TRIAL_PAGES}/{page_name(evidence)}", page_html(page, stylesheet_href=_STYLESHEET)
+    yield NOTES, json_text(measurement_notes(subject))
+    yield from page_files(main_page(subject, Links(evidence_url, "")))
+
+
+def printable_html(subject: Subject) -> str:
+    """With no link into this machine's folders, which a PDF would keep as absolute paths."""
+    return dict(page_files(main_page(subject, NO_LINKS)))[INDEX]

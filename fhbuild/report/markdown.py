@@ -1,0 +1,66 @@
+"""A page as GitHub-flavoured Markdown."""
+
+import re
+from collections.abc import Iterable
+
+from fhbuild.report.view import Block, Entry, Facts, Heading, Labels, Page, Row, Table
+from fhbuild.report.words import joined, line
+
+# A formula needs a dollar sign with no digit after it, so amounts stay as they are.
+_SYNTAX = re.compile(r"[\\`*\[\]|~#]|^[-+](?= )|(?<![^\W_])_|_(?![^\W_])|\$(?!\d)|(?<=www)\.|:(?=//)")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+
+
+def _escaped(text: str) -> str:
+    return _SYNTAX.sub(r"\\\g<0>", line(text)).translate(_ENTITIES).strip()
+
+
+def _entry(entry: Entry) -> str:
+    if isinstance(entry, str):
+        return _escaped(entry)
+    text, note = _escaped(entry.text), _escaped(entry.note)
+    if text and entry.tone in ("strong", "accent", "badge"):
+        text = f"**{text}**"
+    if entry.href is not None:
+        text = f"[{text}]({entry.href})"
+    return joined(text, note)
+
+
+def _cells(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _table(table: Table) -> str:
+    width = len(table.columns)
+    lines = [
+        _cells(map(_entry, table.columns)),
+        _cells("---:" if index in table.figures else "---" for index in range(width)),
+    ]
+    for row in table.rows:
+        cells = list(map(_entry, row.entries))
+        if row.kind == "heading":
+            cells = [""] * (table.kind == "ranking") + [f"**{cells[0]}**"]
+        lines.append(_cells(cells + [""] * (width - len(cells))))
+    return "\n".join(lines)
+
+
+def _block(block: Block) -> str:
+    match block:
+        case Table():
+            return _table(block)
+        case Facts(items):
+            return _table(Table(("Item", "Value"), [Row(item) for item in items]))
+        case Labels(labels):
+            return " • ".join(map(_entry, labels))
+        case Heading(text):
+            return f"### {_escaped(text)}"
+    raise TypeError(f"{type(block).__name__} belongs to a trial's page, which has no Markdown form")
+
+
+def page_markdown(page: Page, chart_file: str) -> str:
+    parts = [f"# {_escaped(f'{page.title} {page.subtitle}')}", _block(Labels(page.labels))]
+    parts.append(f"![Pass rate against cost per pass]({chart_file})")
+    for section in page.sections:
+        parts += [f"## {_escaped(section.title)}", *map(_block, section.blocks)]
+    parts += ["---", joined(*map(_entry, page.footer))]
+    return "\n\n".join(filter(None, parts)) + "\n"

@@ -1,0 +1,83 @@
+"""A sweep's variants, named and grouped for its overview."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TypeVar
+
+from attrs import evolve, frozen
+
+from fhbuild.records.comparison import Comparison, Verdict
+from fhbuild.records.convert import portable
+from fhbuild.records.diff import changes
+from fhbuild.records.manifest import Manifest
+from fhbuild.records.results import Candidate
+from fhbuild.report.links import Links
+from fhbuild.report.words import joined, shortened
+
+K = TypeVar("K", bound=Hashable)
+
+
+@frozen(eq=False)
+class Entrant:
+    scores: Candidate
+    manifest: Manifest | None
+    links: Links
+    name: str = ""
+    detail: str = ""
+    """What sets it apart from the others of its model × harness."""
+
+    @property
+    def harness(self) -> str:
+        return shortened(self.scores.label, 80)
+
+    @property
+    def model(self) -> str:
+        return shortened(self.scores.model or "unknown-model", 80)
+
+    @property
+    def cohort(self) -> tuple[bool, frozenset[str]]:
+        """Only runs of one cohort may share a chart or a ranking."""
+        return self.scores.rehearsal, frozenset(cell.id for cell in self.scores.task_details)
+
+
+@frozen
+class Pair:
+    current: Entrant
+    baseline: Entrant
+    verdict: Verdict
+    is_matched: bool
+    comparison: Comparison | None = None
+    """In full, for the few pairs whose difference the page explains."""
+
+
+def grouped(entrants: Iterable[Entrant], key: Callable[[Entrant], K]) -> dict[K, list[Entrant]]:
+    groups = defaultdict(list)
+    for entrant in entrants:
+        groups[key(entrant)].append(entrant)
+    return groups
+
+
+def _details(twins: Sequence[Entrant]) -> list[str]:
+    """Up to two settings that differ, or failing that the variant ids."""
+    if len(twins) == 1:
+        return [""]
+    settings = [{c.key: c.after for c in changes(None, portable(twin.manifest))} for twin in twins]
+    keys = dict.fromkeys(key for each in settings for key in each)
+    differing = [key for key in keys if any(each.get(key) != settings[0].get(key) for each in settings)]
+    brief = [key for key in differing if not any(isinstance(each.get(key), list) for each in settings)]
+    for count in (1, 2):
+        shown = [joined(*(shortened(f"{key}={each.get(key)}", 40) for key in brief[:count])) for each in settings]
+        if len(set(shown)) == len(twins):
+            return shown
+    return [twin.scores.variant_id for twin in twins]
+
+
+def named(entrants: Sequence[Entrant]) -> list[Entrant]:
+    """Each with the shortest name that tells it from the rest."""
+    has_models = len({entrant.model for entrant in entrants}) > 1
+    groups = grouped(entrants, lambda entrant: (entrant.model, entrant.harness)).values()
+    details = {twin: detail for twins in groups for twin, detail in zip(twins, _details(twins), strict=True)}
+    return [
+        evolve(each, detail=details[each], name=joined(f"{each.model} × " * has_models + each.harness, details[each]))
+        for each in entrants
+    ]
