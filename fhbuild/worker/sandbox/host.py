@@ -105,12 +105,12 @@ def system_mounts(root: Path, fixed: Path, private: Iterable[Path], interpreters
     ours = package.parent if package.with_name(".git").exists() else package
     hidden = {path.resolve() for path in (Path.home(), ours, *private)}
     hidden |= {Path(path) for path in _SETTINGS_IN_USR}
-    mounts += _masks(mounts, hidden)
+    mounts += list(_masks(mounts, hidden))
     if os.path.isdir("/usr/src"):  # Images often work in /usr/src/app.
         mounts.append(Mount(root / "usr/src", "/usr/src", is_writable=True))
     for interpreter in {Interpreter.current(), *interpreters}:
         own = list(interpreter.mounts())
-        mounts += own + _masks(own, hidden - {Path(mount.target) for mount in own})
+        mounts += [*own, *_masks(own, hidden - {Path(mount.target) for mount in own})]
     return mounts + lend(map(Path, ca_variables().values()))
 
 
@@ -120,12 +120,11 @@ def lend(paths: Iterable[Path]) -> list[Mount]:
     return [Mount.of_host(path) for path in sorted(set(paths)) if path.exists() and not f"{path}/".startswith(shown)]
 
 
-def _masks(mounts: Iterable[Mount], hidden: Iterable[Path]) -> list[Mount]:
+def _masks(mounts: Iterable[Mount], hidden: Iterable[Path]) -> Iterator[Mount]:
     """Empty folders over whatever `mounts` would show of `hidden`."""
-    folders = sorted(path for path in hidden if str(path) not in _NEEDED and path.is_dir())
-    return [
-        Mount(None, str(mount.target / folder.relative_to(mount.source)))
-        for mount in mounts
-        for folder in folders
-        if mount.source and f"{folder}/".startswith(f"{mount.source}/")
-    ]
+    folders = [path for path in hidden if str(path) not in _NEEDED and path.is_dir()]
+    for mount in mounts:
+        if mount.source:
+            shown = {folder for folder in folders if f"{folder}/".startswith(f"{mount.source}/")}
+            outermost = (folder for folder in shown if shown.isdisjoint(folder.parents))
+            yield from (Mount(None, str(mount.target / folder.relative_to(mount.source))) for folder in outermost)
