@@ -1,4 +1,5 @@
 import json
+import os
 
 import hydra
 import pytest
@@ -208,3 +209,21 @@ def test_a_key_pasted_into_the_configuration_is_refused_unechoed(project):
     line = project.refusal("report", "provider=moonshot", f"harness.env.K={key}", env={"MOONSHOT_API_KEY": key})
     assert "MOONSHOT_API_KEY" in line
     assert key not in line
+
+
+def test_one_experiment_of_a_sweep_leaves_no_mark_on_the_next(here):
+    here.write("conf/config.yaml", "limits: {log_mb: 1}\n")
+    here.write("conf/experiment/a.yaml", "limits: {processes: 99}\n")
+    here.write("conf/experiment/b.yaml", "attempts: 2\n")
+    assert [each.manifest.limits.processes for each in api.variants("experiment=a,b")] == [99, 1024]
+
+
+def test_a_remembered_composition_follows_any_edit(project):
+    words = tiny.set_up(project, 1)
+    project.run("checkpoint", *words)
+    assert list(project.folder.glob("runs/.state/composed/*"))
+    path = project.folder / "conf/harness/tiny.yaml"
+    before = path.stat()
+    path.write_text(path.read_text().replace("1.0", "2.0"))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert "version: '2.0'" in project.run("manifest", *words).stdout

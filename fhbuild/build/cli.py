@@ -1,5 +1,7 @@
 """The two front doors: `fhbuild TARGET [overrides]` anywhere, and `doit` beside a dodo.py."""
 
+import atexit
+import gc
 import signal
 import sys
 from collections.abc import Sequence
@@ -32,6 +34,9 @@ def _refuse(line: str) -> NoReturn:
 def _namespace(words: Sequence[str], overrides: Sequence[str]) -> dict[str, Any]:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _exit)
+    # Nearly all that a command allocates lives to its end, so collecting often, or at exit, only costs time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     from fhbuild.build.command import Command, explain
 

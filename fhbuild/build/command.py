@@ -5,6 +5,7 @@ import shlex
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -39,16 +40,17 @@ class Command:
         self.targets, self.overrides = list(targets) or ["report"], list(overrides)
         self.print_errors = print_errors
         self.errors: list[Exception] = []
+        self._loader = Loader(Path.cwd())
 
     @cached_property
     def session(self) -> Session:
-        session = Session(variants_of(self.overrides, Path.cwd()))
+        session = Session(variants_of(self.overrides, self._loader))
         warn_of_models(session)
         return session
 
     @cached_property
     def _settings(self) -> Settings:
-        return Loader(Path.cwd()).settings(self.overrides)
+        return self._loader.settings(self.overrides)
 
     def namespace(self) -> dict[str, Any]:
         tasks = list(self._tasks())
@@ -139,6 +141,9 @@ class Command:
         is_interrupted = isinstance(sys.exception(), KeyboardInterrupt | SystemExit)
         if is_interrupted:
             print(_interruption(self.session), file=sys.stderr)
+        elif not self.errors and BUILDS.keys() & self.targets:
+            with suppress(OSError):
+                self._loader.compositions.save(self.session.state)
 
 
 def _interruption(session: Session) -> str:

@@ -6,14 +6,14 @@ from pathlib import Path
 from attrs import evolve
 
 from fhbuild.build.variant import Variant
+from fhbuild.config.files import choices
 from fhbuild.config.load import Configuration, Loader
 from fhbuild.errors import ConfigError
 from fhbuild.records.identity import variant_id
 
 
-def variants_of(overrides: Sequence[str], project: Path) -> list[Variant]:
+def variants_of(overrides: Sequence[str], loader: Loader) -> list[Variant]:
     """One for each distinct job of the sweep. Controls hang on their candidates; see `with_controls`."""
-    loader = Loader(project)
     configurations = loader.load(overrides)
     _check_one_command(configurations)
     controls = [_control(configuration, loader) for configuration in configurations]
@@ -63,7 +63,7 @@ def _variant(configuration: Configuration) -> Variant:
 def _control(configuration: Configuration, loader: Loader) -> Variant | None:
     """The same job with only the harness changed."""
     name = configuration.settings.control
-    if configuration.manifest is None or name not in loader.composer.choices("harness"):
+    if name is None or configuration.manifest is None or name not in choices("harness", Path.cwd()):
         return None
     kept = [word for word in configuration.overrides if word.lstrip("+~").partition("=")[0].split(".")[0] != "harness"]
     [control] = loader.load([*kept, f"harness={name}"])

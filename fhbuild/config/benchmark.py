@@ -5,14 +5,15 @@ import json
 from pathlib import Path
 from typing import Any, TypeVar
 
+import yaml
 from attrs import evolve, frozen
-from omegaconf import OmegaConf
 
-from fhbuild.config.files import BUILT_IN, parse_yaml, read_small
+from fhbuild.config.files import BUILT_IN, read_small
 from fhbuild.config.tasks import TaskSet, select
 from fhbuild.errors import ConfigError
 from fhbuild.records.benchmark import Benchmark, Pinned, PriceTable
 from fhbuild.records.convert import Mismatch, structure
+from fhbuild.store.runs import QUICK_YAML
 
 T = TypeVar("T")
 MAX_RESULTS_BYTES = 64 * 2**20
@@ -68,7 +69,7 @@ def _frozen_prices(name: str) -> PriceTable | None:
     path = BUILT_IN / "benchmark" / f"{name}.yaml"
     if not path.is_file():
         return None
-    return structure(OmegaConf.to_container(parse_yaml(read_small(path), path).prices), PriceTable)
+    return structure(yaml.load(path.read_bytes(), QUICK_YAML)["prices"], PriceTable)
 
 
 def _prices(section: BenchmarkSection, project: Path, *, match_exactly: bool) -> tuple[PriceTable, bool]:

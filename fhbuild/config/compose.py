@@ -4,7 +4,6 @@
 0.1 s a time, and keeps its search path in globals. So this calls the steps beneath it; a test holds them equal.
 """
 
-import copy
 import itertools
 import math
 import re
@@ -17,28 +16,20 @@ from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_repository import CachingConfigRepository, ConfigRepository
 from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
-from hydra._internal.core_plugins.structured_config_source import StructuredConfigSource
 from hydra._internal.defaults_list import create_defaults_list
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException, MissingConfigException
 from hydra.plugins.config_source import ConfigResult
-from omegaconf import OmegaConf
+from omegaconf import MISSING, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from fhbuild.config.files import (
-    BUILT_IN,
-    BUNDLED,
-    SHELL_VARIABLE_ADVICE,
-    parse_yaml,
-    read_small,
-    refuse_foreign_resolvers,
-)
+from fhbuild.config.document import SHELL_VARIABLE_ADVICE, parse_yaml, refuse_foreign_resolvers
+from fhbuild.config.files import BUILT_IN, BUNDLED, GROUPS, read_small
 from fhbuild.errors import ConfigError
 from fhbuild.records.convert import nearest
 
 MAX_JOBS = 2000
-GROUPS = ("harness", "provider", "benchmark", "tasks", "runtime", "topology", "egress", "experiment")
 _TEXT_KEYS = ("label", "out", "base", "control", "harness.label")
 _PATH_KEYS = (
     "evidence",
@@ -53,19 +44,34 @@ _PATH_KEYS = (
 
 
 class _Source(FileConfigSource):
+    """Gives Hydra each file's defaults list, and keeps the rest as plain values."""
+
+    def __init__(self, folder: Path, documents: dict[str, dict[str, Any]]) -> None:
+        super().__init__("fhbuild", f"file://{folder}")
+        self._documents = documents
+
     def load_config(self, config_path: str) -> ConfigResult:
         path = Path(self.path, self._normalize_file_name(config_path))
         text = read_small(path)
+        document = self._documents[config_path] = parse_yaml(text, path)
         package = re.search(r"^#\s*@package\s+(\S+)", text, re.MULTILINE)
         default = "_global_" if config_path.startswith("experiment/") else None
         header = {"package": package[1] if package else default}
-        return ConfigResult(config=parse_yaml(text, path), path=self.path, provider=self.provider, header=header)
+        config = OmegaConf.create({"defaults": document.pop("defaults", [])})
+        return ConfigResult(config=config, path=self.path, provider=self.provider, header=header)
 
 
 class _Repository(ConfigRepository):
     def __init__(self, folders: Sequence[Path]) -> None:
-        self.sources = [_Source("fhbuild", f"file://{folder}") for folder in folders]
-        self.sources.append(StructuredConfigSource("schema", "structured://"))
+        self.documents: dict[str, dict[str, Any]] = {}
+        self.sources = [_Source(folder, self.documents) for folder in folders]
+
+
+def _merged(base: Any, update: Any) -> Any:
+    """As OmegaConf merges, but changing neither side: the files are shared by all the jobs of a sweep."""
+    if isinstance(base, dict) and isinstance(update, dict):
+        return base | {key: _merged(base[key], value) if key in base else value for key, value in update.items()}
+    return base if update == MISSING else update
 
 
 class Composer:
@@ -75,10 +81,12 @@ class Composer:
         version.setbase("1.3")
         OmegaConf.register_new_resolver("bundled", lambda name: str(BUNDLED / name), replace=True)
         self._project = project
-        self._loader = ConfigLoaderImpl(ConfigSearchPathImpl())
-        self._loader.repository = _Repository([project / "conf", built_in])
-        self._repository = CachingConfigRepository(self._loader.repository)
-        self._parser = OverridesParser.create(self._loader)
+        loader = ConfigLoaderImpl(ConfigSearchPathImpl())
+        loader.repository = files = _Repository([project / "conf", built_in])
+        self._documents = files.documents
+        self._repository = CachingConfigRepository(files)
+        self._repository.delegate = files  # It took a copy, whose documents we would not see.
+        self._parser = OverridesParser.create(loader)
 
     def choices(self, group: str) -> list[str]:
         return self._repository.get_group_options(group)
@@ -143,9 +151,14 @@ class Composer:
     def compose(self, overrides: Sequence[Override]) -> dict[str, Any]:
         try:
             listed = create_defaults_list(self._repository, "base", list(overrides), False, skip_missing=False)
-            composed = self._loader._compose_config_from_defaults_list(listed.defaults, self._repository)
-            config = copy.deepcopy(composed)  # Its nodes are the cache's, which later jobs read.
-            self._loader._apply_overrides_to_config(listed.config_overrides, config)
+            merged: dict[str, Any] = {}
+            for default in listed.defaults:
+                placed = self._documents[str(default.config_path)]
+                for key in filter(None, reversed((default.package or "").split("."))):
+                    placed = {key: placed}
+                merged = _merged(merged, placed)
+            config = OmegaConf.create(merged)
+            ConfigLoaderImpl._apply_overrides_to_config(listed.config_overrides, config)
             plain: dict[str, Any] = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)  # type: ignore[assignment]
         except MissingConfigException as error:
             group, _, choice = str(error.missing_cfg_file).rpartition("/")

@@ -8,8 +8,8 @@ import attrs
 from attrs import evolve, frozen
 
 from fhbuild.config.benchmark import BenchmarkSection, resolve_benchmark
-from fhbuild.config.compose import GROUPS, Composer
-from fhbuild.config.files import BUILT_IN, read_small
+from fhbuild.config.files import BUILT_IN, GROUPS, choices, read_small
+from fhbuild.config.memo import Compositions
 from fhbuild.config.tasks import Selection, TaskSet, select
 from fhbuild.errors import ConfigError
 from fhbuild.harness import harness_config_of
@@ -18,6 +18,8 @@ from fhbuild.records.convert import Mismatch, nearest, structure
 from fhbuild.records.manifest import Egress, Harness, Limits, Manifest, Provider, Runtime, Topology, Verifier
 from fhbuild.records.settings import Settings
 from fhbuild.store.content import source_digest
+
+__all__ = ["Configuration", "Loader", "choices", "load"]
 
 T = TypeVar("T")
 
@@ -34,10 +36,6 @@ class Configuration:
     """None with `evidence=`."""
     overrides: tuple[str, ...]
     """This one job's, with no sweep left in them."""
-
-
-def choices(group: str, project: Path) -> list[str]:
-    return Composer(project).choices(group)
 
 
 def load(overrides: Sequence[str], project: Path, built_in: Path = BUILT_IN) -> list[Configuration]:
@@ -61,16 +59,13 @@ class Loader:
     """Reads and hashes each file once, however many jobs name it."""
 
     def __init__(self, project: Path, built_in: Path = BUILT_IN) -> None:
-        self.composer = Composer(project, built_in)
+        self.compositions = Compositions(project, built_in)
         self._project = project
         self._known: dict[str, Any] = {}
 
     def load(self, overrides: Sequence[str]) -> list[Configuration]:
         try:
-            return [
-                self._configuration(self.composer.compose(job), tuple(item.input_line or "" for item in job))
-                for job in self.composer.expand(overrides)
-            ]
+            return [self._configuration(plain, tuple(words)) for plain, words in self.compositions.jobs(overrides)]
         except Mismatch as error:
             raise ConfigError(str(error)) from None
 
@@ -80,7 +75,7 @@ class Loader:
             word for word in overrides if word.lstrip("+").partition("=")[0].split(".")[0] in {*_SETTINGS, "provider"}
         ]
         try:
-            return self._settings(self.composer.compose(self.composer.expand(own)[0]))
+            return self._settings(self.compositions.jobs(own)[0][0])
         except Mismatch as error:
             raise ConfigError(str(error)) from None
 

@@ -16,7 +16,7 @@ from fhbuild.store.files import read_record, write_atomically, write_json
 
 MANIFEST = "manifest.yaml"
 RUN = "run.json"
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+QUICK_YAML = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 @frozen(kw_only=True)
@@ -106,7 +106,7 @@ def read_manifest(folder: Path) -> Manifest | None:
     if not path.is_file():
         return None
     try:
-        document = structure(yaml.load(path.read_bytes(), _Loader), dict[str, Any])
+        document = structure(yaml.load(path.read_bytes(), QUICK_YAML), dict[str, Any])
         _check_format(path, document.get("format_version"))
         return structure(document, Manifest)
     except (ValueError, yaml.YAMLError) as error:

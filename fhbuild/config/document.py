@@ -1,0 +1,51 @@
+"""One YAML file of configuration, read as OmegaConf reads it, but safely and with clear errors."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf._utils import get_yaml_loader
+
+from fhbuild.errors import ConfigError
+
+MAX_VALUES = 50_000
+SHELL_VARIABLE_ADVICE = r"${...} refers to another key; for a shell variable write $NAME or \${NAME}"
+_FOREIGN_RESOLVER = re.compile(r"(?<!\\)\$\{\s*(?!bundled:|oc\.select:)([\w.]+)\s*:")
+_Loader = get_yaml_loader()
+
+
+def refuse_foreign_resolvers(text: str, where: object) -> None:
+    """`oc.env` would copy a key into the manifest, and `now` would change the id on every run."""
+    if found := _FOREIGN_RESOLVER.search(text):
+        advice = "name a key's variable in provider.secret_name" if found[1] == "oc.env" else SHELL_VARIABLE_ADVICE
+        raise ConfigError(f"{where}: {found[0]}...}} is not allowed, as a manifest must be the same anywhere; {advice}")
+
+
+def _values(value: object) -> Iterator[object]:
+    yield value
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _values(item)
+
+
+def parse_yaml(text: str, path: Path) -> dict[str, Any]:
+    try:
+        document = yaml.load(text, _Loader)
+        # A few nested aliases can stand for billions of values.
+        values = list(islice(_values(document), MAX_VALUES + 1))
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ConfigError(f"{path}{line}: {error.problem}; indent with spaces, and quote text with : or #") from None
+    except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
+        raise ConfigError(f"{path} is not YAML ({str(error).splitlines()[0]}); write `key: value` lines") from None
+    if len(values) > MAX_VALUES:
+        raise ConfigError(f"{path} expands to more than {MAX_VALUES} values; use fewer aliases")
+    if not isinstance(document, dict | None):
+        raise ConfigError(
+            f"{path} holds a {'list' if isinstance(document, list) else 'text'}; write `key: value` lines"
+        )
+    for value in values:
+        refuse_foreign_resolvers(value if isinstance(value, str) else "", path)
+    return document or {}
