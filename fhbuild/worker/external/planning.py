@@ -47,18 +47,20 @@ def make_plan(trial: Trial, port: int, services: list[str], main_images: dict[st
     mounts = [_read_only(trial.checkpoint / "prefix", harness.PREFIX), _read_only(instruction, harness.INSTRUCTION)]
     gateway = trial.gateway.environment(HOST, port)
     direct = dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join([gateway["no_proxy"], *services]))
-    memory = {"mem_limit": f"{manifest.limits.memory_mb}m"} if manifest.limits.memory_mb else {}
     common = _common_service(manifest, trial.gateway.proxy_environment(HOST, port) | direct)
     has_frozen_agent = manifest.harness.agent and manifest.harness.install
     has_limit_by_step = trial.task.steps and not manifest.limits.agent_timeout_seconds
     return Plan(
         name=name,
+        scratch=str(trial.scratch),
         anchor=anchor_name(name),
         images=main_images,
         generic_image=images.generic_image(manifest),
-        agent_service={"volumes": [*common["volumes"], *mounts, *window], **memory},
-        verifier_service={"volumes": [*common["volumes"], *window], **memory},
+        agent_service={"volumes": [*common["volumes"], *mounts, *window]},
+        verifier_service={"volumes": [*common["volumes"], *window]},
         common_service=common,
+        processes=manifest.limits.processes,
+        memory_mb=manifest.limits.memory_mb,
         harness=manifest.harness.name,
         version=manifest.harness.version,
         command=harness.harness_command(manifest) if manifest.harness.run else None,
@@ -80,7 +82,6 @@ def _common_service(manifest: Manifest, proxy: dict[str, str]) -> dict[str, Any]
     return {
         "environment": registries.public_variables(manifest.egress.registries) | extra.get("environment", {}) | proxy,
         "volumes": extra.get("volumes", []),
-        "pids_limit": manifest.limits.processes,
         **({} if grace is None else {"stop_grace_period": f"{grace}s"}),
     }
 

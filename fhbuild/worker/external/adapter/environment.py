@@ -1,5 +1,7 @@
 """What both runners' Docker environments are given: our images, mounts and limits, and no network of their own."""
 
+import asyncio
+import subprocess
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,10 +14,14 @@ if TYPE_CHECKING:
 else:
     _Runners = object
 
+MAX_OUTPUT_BYTES = 16 << 20
+"""Of a command's output, the end that is held in memory."""
+
 
 class Confined(_Runners):  # type: ignore[misc]
     """Comes before the runner's DockerEnvironment among a face's bases."""
 
+    exec_result: Any
     is_running = False
 
     def __init__(self, *, environment_dir: Path, task_env_config: Any, **options: Any) -> None:
@@ -30,14 +36,32 @@ class Confined(_Runners):  # type: ignore[misc]
         super().__init__(
             environment_dir=environment_dir, task_env_config=task_env_config.model_copy(update=settings), **options
         )
-        main = plan.agent_service if self._is_agents else plan.verifier_service
-        main = main | ({"working_dir": workdir} if workdir else {})
-        self._overlay = Path(f"{environment_dir.name}.compose.yaml").resolve()
+        main = {
+            **(plan.agent_service if self._is_agents else plan.verifier_service),
+            **self.process_limit(plan.processes),
+            **({"working_dir": workdir} if workdir else {}),
+            "container_name": self.session_id,
+        }
+        self._overlay = Path(plan.scratch, f"{environment_dir.name}.compose.yaml")
         self._overlay.write_text(overlay(plan, environment_dir, main, builds_main=not settings["docker_image"]))
+
+    def process_limit(self, count: int) -> dict[str, Any]:
+        """Compose has two ways to write limits, and refuses a mix; each face uses its runner's."""
+        raise NotImplementedError
 
     @property
     def _docker_compose_paths(self) -> list[Path]:
         return [*super()._docker_compose_paths, self._overlay]
+
+    def _validate_daemon_mode(self) -> None:
+        """The anchor runs, so the engine is Linux's."""
+
+    async def _run_docker_compose_command(self, command: list[str], *words: Any, **options: Any) -> Any:
+        if command == ["down", "--remove-orphans"]:  # Meant for an earlier run under the same name; there is none.
+            return self.exec_result(return_code=0)
+        if command == ["down"]:
+            command = ["down", "--volumes"]
+        return await super()._run_docker_compose_command(command, *words, **options)
 
     async def start(self, force_build: bool) -> None:
         await super().start(force_build=False)
@@ -48,7 +72,7 @@ class Confined(_Runners):  # type: ignore[misc]
 
     async def stop(self, delete: bool) -> None:
         self.is_running = False
-        await super().stop(delete=delete)
+        await super().stop(delete=False)  # Pier would delete the user's image. The worker removes those that are ours.
 
     async def _upload_target(self) -> str:
         """Harbor's rule for files that no build takes in, which Pier lacks."""
@@ -56,13 +80,45 @@ class Confined(_Runners):  # type: ignore[misc]
             return "/tests"
         return str(self.task_env_config.workdir or (await self.exec("pwd")).stdout.strip())
 
-    async def exec(self, command: str, cwd: str | None = None, env: dict[str, str] | None = None, **more: Any) -> Any:
-        plan = link.plan()
+    async def exec(
+        self,
+        command: str,
+        cwd: str | None = None,
+        env: dict[str, str] | None = None,
+        timeout_sec: float | None = None,
+        user: str | int | None = None,
+    ) -> Any:
+        """As the runners' own, but by `docker exec`: Compose would load the whole project for each command."""
+        plan, variables = link.plan(), self._merge_env(env) or {}
         if link.phase == "verifier":
-            env = (env or {}) | plan.verifier_env
+            variables = variables | plan.verifier_env
         elif plan.command is None:
             command = _for_own_agent(plan, command)
-        return await super().exec(command, cwd=cwd, env=env, **more)
+        settings = {"workdir": cwd or self.task_env_config.workdir, "user": self._resolve_user(user)}
+        options = [f"--{name}={value}" for name, value in settings.items() if value is not None]
+        options += [f"--env={name}={value}" for name, value in variables.items()]
+        try:
+            async with asyncio.timeout(timeout_sec or None):
+                status, output = await _docker_exec(*options, self.session_id, "bash", "-c", command)
+        except TimeoutError:
+            raise RuntimeError(f"Command timed out after {timeout_sec} seconds") from None
+        return self.exec_result(stdout=output or None, return_code=status)
+
+
+async def _docker_exec(*words: str) -> tuple[int, str]:
+    process = await asyncio.create_subprocess_exec(
+        "docker", "exec", *words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
+    assert process.stdout
+    output = bytearray()
+    try:
+        while chunk := await process.stdout.read(1 << 16):
+            output += chunk
+            del output[:-MAX_OUTPUT_BYTES]
+        return await process.wait(), output.decode(errors="replace")
+    finally:
+        if process.returncode is None:
+            process.kill()
 
 
 def _for_own_agent(plan: Plan, command: str) -> str:

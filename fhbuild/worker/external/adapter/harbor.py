@@ -2,6 +2,7 @@
 
 from harbor.agents.base import BaseAgent
 from harbor.agents.installed.base import NonZeroAgentExitCodeError
+from harbor.environments.base import ExecResult
 from harbor.environments.capabilities import EnvironmentCapabilities
 from harbor.environments.docker.docker import DockerEnvironment
 
@@ -15,6 +16,11 @@ class Agent(DeclaredHarness, BaseAgent):  # type: ignore[misc]
 
 class Environment(Confined, DockerEnvironment):  # type: ignore[misc]
     """The gateway applies the task's network modes, so Harbor's sidecar and its images are not needed."""
+
+    exec_result = ExecResult
+
+    def process_limit(self, count: int) -> dict[str, int]:
+        return {"pids_limit": count}
 
     @staticmethod
     def _requires_egress_control(**policies: object) -> bool:

@@ -4,6 +4,7 @@ from typing import Any
 
 from pier.agents.base import BaseAgent
 from pier.agents.installed.base import NonZeroAgentExitCodeError
+from pier.environments.base import ExecResult
 from pier.environments.docker.docker import DockerEnvironment
 
 from fhbuild.worker.external.adapter.environment import Confined
@@ -15,10 +16,15 @@ class Agent(DeclaredHarness, BaseAgent):  # type: ignore[misc]
 
 
 class Environment(Confined, DockerEnvironment):  # type: ignore[misc]
+    exec_result = ExecResult
+
     def __init__(self, **options: Any) -> None:
         # The gateway stands in for Pier's proxy, and an agent installs itself behind it, not in an unconfined build.
         options.update(agent_install_spec=None, network_allowlist=None)
         super().__init__(**options)
+
+    def process_limit(self, count: int) -> dict[str, Any]:
+        return {"deploy": {"resources": {"limits": {"pids": count}}}}
 
     def _validate_definition(self) -> None:
         if not self.task_env_config.docker_image:  # Pier wants a Dockerfile even when it builds nothing.

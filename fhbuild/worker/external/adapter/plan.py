@@ -13,6 +13,7 @@ DEFAULT_WORKDIR = "/app"
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     name: str
+    scratch: str
     anchor: str
     """The container whose network all others share."""
     images: dict[str, str]
@@ -23,6 +24,8 @@ class Plan:
     """Compose settings of the two main containers."""
     common_service: dict[str, Any]
     """Compose settings of every container."""
+    processes: int
+    memory_mb: int | None
     harness: str
     version: str
     command: str | None

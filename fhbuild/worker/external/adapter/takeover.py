@@ -38,7 +38,7 @@ def run_command_line(
 def _configure(config: Any, face: str) -> None:
     plan = link.plan()
     config.environment.import_path = f"{face}:Environment"
-    config.environment.delete = False  # Pier would delete the user's image. The worker removes what is ours.
+    config.environment.override_memory_mb = plan.memory_mb or config.environment.override_memory_mb
     config.agent.override_timeout_sec = plan.agent_seconds
     if plan.command is None:
         config.agent.kwargs = {"version": plan.version, **plan.agent_options, **config.agent.kwargs}

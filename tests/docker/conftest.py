@@ -1,0 +1,1 @@
+from tests.docker_engine import engine  # noqa: F401
