@@ -8,6 +8,7 @@ number of trials and retries can share it.
 """
 
 import json
+import ssl
 import threading
 import time
 from contextlib import suppress
@@ -83,7 +84,6 @@ class Provider:
         self._server.provider = self
         self.port = self._server.server_address[1]
         self.base_url = f"http://127.0.0.1:{self.port}/v1"
-        self.overrides = ["provider=moonshot", f"provider.base_url={self.base_url}"]
         self.env = {"MOONSHOT_API_KEY": key}
 
     def __enter__(self):
@@ -93,6 +93,18 @@ class Provider:
     def __exit__(self, *error):
         self._server.shutdown()
         self._server.server_close()
+
+    def use_tls(self, certificate, key):
+        """Before the provider is entered."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(certificate, key)
+        self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
+        self.base_url = self.base_url.replace("http:", "https:")
+        return self
+
+    @property
+    def overrides(self):
+        return ["provider=moonshot", f"provider.base_url={self.base_url}"]
 
     def fail(self, status, *, from_call=None, times=10**9, kind="api_error"):
         """Answer `status` from that call, counted from 1 (default: the next), `times` times or until `recover`."""

@@ -117,6 +117,18 @@ class TestRequests:
             assert outer.hosts == [("far.example", True)]
 
 
+def test_a_reused_connection_is_judged_again_for_each_host(site, names, tmp_path):
+    statuses = []
+    with running(tmp_path, allowed_hosts=["site.test"]) as rig:
+        connection = http.client.HTTPConnection("127.0.0.1", rig.port, timeout=30)
+        for host in ("site.test", "other.test"):
+            connection.request("POST", f"http://{host}:{site.port}/", headers={"Authorization": "Bearer site"})
+            with connection.getresponse() as response:
+                response.read()
+            statuses.append(response.status)
+    assert statuses == [200, 403]
+
+
 def test_model_calls_go_through_this_machine_s_own_proxy(provider, names, tmp_path, monkeypatch):
     monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{provider.port}")
     with running(tmp_path, "http://provider.invalid/v1") as rig:

@@ -94,11 +94,10 @@ class Proxy:
                 allowed = self._policy.allows(self._phase(), asked.host, asked.port)
                 return is_own or (allowed and not self._policy.greets_provider(data))
 
-            if asked.method == "CONNECT":
-                writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
             with closing(far_writer):
                 sending = asyncio.create_task(_pump(reader, far_writer, may_go_on))
                 try:
+                    writer.write(await _opening(asked, far_reader))
                     await _pump(far_reader, writer, may_go_on)
                 finally:
                     sending.cancel()
@@ -180,6 +179,15 @@ async def _connect(addresses: list[str], port: int, url: URL | None) -> Streams:
         except OSError as error:
             problem = error
     raise problem
+
+
+async def _opening(asked: Asked, far_reader: asyncio.StreamReader) -> bytes:
+    if asked.method == "CONNECT":
+        return b"HTTP/1.1 200 Connection established\r\n\r\n"
+    # Some servers close without saying so, and the client would lose its next request.
+    with suppress(EOFError, asyncio.LimitOverrunError):
+        return await far_reader.readuntil(b"\n") + b"Connection: close\r\n"
+    return b""
 
 
 async def _pump(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, may_go_on: Callable[[bytes], bool]) -> None:

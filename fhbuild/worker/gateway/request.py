@@ -79,7 +79,7 @@ class ModelRequest:
     def facts(self) -> Json:
         """The fields of its ledger line."""
         body = self.body
-        thinking = {name: body[name] for name in THINKING_FIELDS if len(str(body.get(name, " " * EXCERPT))) < EXCERPT}
+        thinking = {name: body[name] for name in THINKING_FIELDS if name in body and len(str(body[name])) < EXCERPT}
         return {
             "protocol": self.protocol,
             "model": excerpt(body.get("model")) or None,
