@@ -8,10 +8,10 @@ from pathlib import Path
 from attrs import evolve
 
 from fhbuild import __version__
+from fhbuild.build.controls import control_paths
 from fhbuild.build.submission import (
     BASELINES,
     IMPORTED,
-    IMPORTED_CONTROL,
     RUNS,
     SUBMISSION,
     SUMS,
@@ -29,10 +29,11 @@ from fhbuild.records.benchmark import Pinned
 from fhbuild.records.tries import TRY_RECORD
 from fhbuild.store.archive import MAX_BYTES, MAX_FILES, MAX_PATH_LENGTH, file_digest, pack
 from fhbuild.store.files import write_atomically, write_json
-from fhbuild.store.runs import MANIFEST, RUN, open_state, replicates
+from fhbuild.store.runs import MANIFEST, RUN, open_state, read_run_record, replicates
 from fhbuild.store.tries import TRIAL
 
 EXPORTS = "exports"
+_CONTROL = "control"
 _OWN_EVIDENCE = ("trials", "attempts", "preflight")
 _RUNTA_STUB = "runta-secret-stub"
 
@@ -119,11 +120,13 @@ def _evidence_of(run: Path) -> Iterator[Path]:
 def _gather(variant: Variant, stage: _Stage) -> Submission:
     if variant.manifest is None:
         stage.add_folder(variant.evidence, IMPORTED)
-    own = [variant.folder] if variant.manifest else []
-    control = _add_control(variant, stage)
-    runs = [*own, *([control] if control else [])]
+    controls = control_paths(variant)
+    is_ours = bool(controls) and controls[0].parent == variant.folder.parent and bool(read_run_record(controls[0]))
+    runs = [*([variant.folder] if variant.manifest else []), *(controls if is_ours else [])]
     for folder in dict.fromkeys(each for run in runs for each in (run, *replicates(run))):
         stage.add_run(folder)
+    for path in () if is_ours else controls:
+        (stage.add_folder if path.is_dir() else stage.add)(path, f"{_CONTROL}/{path.name}")
     benchmark = variant.benchmark
     if benchmark.baselines and benchmark.baselines.path:
         stage.add(benchmark.baselines.path.resolve(), BASELINES)
@@ -136,23 +139,14 @@ def _gather(variant: Variant, stage: _Stage) -> Submission:
         label=candidate.label,
         rehearsal=candidate.rehearsal,
         display_rank=variant.settings.display_rank,
-        control=variant.settings.control,
-        control_run=control.name if control else None,
+        control=f"{RUNS if is_ours else _CONTROL}/{controls[0].name}" if controls else variant.settings.control,
+        control_is_harness=variant.control is not None,
         benchmark=benchmark,
         redacted=tuple(stage.redacted),
         omitted=stage.omitted,
         reward_times=stage.reward_times,
         inputs=dict(sorted(stage.inputs.items())),
     )
-
-
-def _add_control(variant: Variant, stage: _Stage) -> Path | None:
-    """Returns the control's folder if it is one of our own runs."""
-    if variant.control:
-        return variant.control.folder
-    if variant.settings.control and (path := Path(variant.settings.control).expanduser()).is_dir():
-        stage.add_folder(path, IMPORTED_CONTROL)
-    return None
 
 
 def _seal(root: Path, submission: Submission, scrubber: Scrubber) -> None:

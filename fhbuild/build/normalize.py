@@ -27,11 +27,9 @@ def scored(variant: Variant) -> ScoredRun:
     )
     if variant.settings.control is None:
         return run
-    from fhbuild.build.controls import comparison_of
+    from fhbuild.build.controls import comparability_of
 
-    comparison = comparison_of(variant, run.candidate)
-    is_comparable = run.candidate.comparable or bool(comparison and comparison.comparable)
-    return evolve(run, candidate=evolve(run.candidate, comparable=is_comparable))
+    return evolve(run, candidate=evolve(run.candidate, comparable=comparability_of(variant, run).comparable))
 
 
 def record_trial(folder: Path, variant: Variant) -> TrialResult:
@@ -42,6 +40,8 @@ def record_trial(folder: Path, variant: Variant) -> TrialResult:
 
 
 def normalize(variant: Variant) -> None:
+    from fhbuild.build.controls import write_fdevals  # Recording a trial does without it.
+
     scored.cache_clear()  # A trial may have ended since.
     run = scored(variant)
     is_imported = variant.evidence != variant.folder
@@ -51,6 +51,7 @@ def normalize(variant: Variant) -> None:
             remove_tree(stale)
     for home, result in homes.items():
         write_json(home / TRIAL, result)
+    write_fdevals(variant, run)
     write_json(variant.folder / COST_AUDIT, run.cost_audit)
     write_json(variant.folder / AUDIT, run.audit)
     write_json(variant.folder / CANDIDATE, _candidate_document(run.candidate))

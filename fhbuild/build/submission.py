@@ -4,29 +4,35 @@ import csv
 import io
 import json
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from attrs import evolve, field, frozen
 
+from fhbuild.build.controls import comparability_of
 from fhbuild.build.normalize import normalize, scored
+from fhbuild.build.reporting import report
 from fhbuild.build.variant import Variant
 from fhbuild.errors import EvidenceError
 from fhbuild.evidence.files import read_object, subfolders
+from fhbuild.evidence.values import amount
 from fhbuild.records.benchmark import Benchmark, Pinned
 from fhbuild.records.identity import digest, variant_id
 from fhbuild.records.results import Candidate
 from fhbuild.records.settings import Settings
 from fhbuild.records.tries import CHECKSUMS, FORMAT_VERSION, TRY_RECORD
-from fhbuild.store.files import write_atomically
+from fhbuild.store.files import write_atomically, write_json
 from fhbuild.store.runs import read_manifest
 
 SUMS = "SHA256SUMS"
 SUBMISSION = "submission.json"
 TASKS = "tasks.csv"
+DEVIATIONS = "deviations.json"
 BASELINES = "baselines"
-RUNS, IMPORTED, IMPORTED_CONTROL = "runs", "evidence", "control"
+RUNS, IMPORTED = "runs", "evidence"
+_MAX_CELL_DEPTH = 10
 _COLUMNS = (
     *("id", "attempt", "status", "cost_first_cold_usd", "cost_usd", "observed_cost_usd", "duration_seconds", "turns"),
     *("input_tokens", "cached_input_tokens", "output_tokens", "cache_hit_rate_normalized", "unchecked", "evidence"),
@@ -46,7 +52,8 @@ class Submission:
     rehearsal: bool
     display_rank: bool
     control: str | None
-    control_run: str | None
+    """published/NAME, or where the control is in the archive."""
+    control_is_harness: bool
     benchmark: Benchmark
     redacted: tuple[str, ...] = ()
     omitted: dict[str, str] = field(factory=dict)
@@ -73,10 +80,8 @@ def broken_seals(root: Path, submission: Submission) -> Iterator[str]:
 
 def derive(root: Path, submission: Submission) -> Candidate:
     """Write every score, the report and the table under `root`, which holds only inputs."""
-    from fhbuild.build.reporting import report
-
     for name in submission.reward_times.keys() & submission.inputs.keys():
-        os.utime(root / name, (submission.reward_times[name],) * 2)
+        os.utime(root / name, (amount(submission.reward_times[name]) or 0,) * 2)
     baselines = submission.benchmark.baselines
     benchmark = evolve(submission.benchmark, baselines=baselines and Pinned(baselines.sha256, root / BASELINES))
     plain = Settings(out=root / RUNS)
@@ -85,9 +90,10 @@ def derive(root: Path, submission: Submission) -> Candidate:
     }
     for other in others.values():
         normalize(other)
-    variant = _submitted(root, submission, benchmark, others.get(submission.control_run or ""))
+    variant = _submitted(root, submission, benchmark, others.get(PurePosixPath(submission.control or "").name))
     normalize(variant)
     report(variant)
+    write_json(root / DEVIATIONS, comparability_of(variant, scored(variant)))
     candidate = scored(variant).candidate
     evidence = variant.evidence.relative_to(root).as_posix()
     write_atomically(root / TASKS, _table(candidate, evidence, submission.inputs))
@@ -114,7 +120,7 @@ def _submitted(root: Path, submission: Submission, benchmark: Benchmark, control
         out=root / RUNS,
         label=submission.label,
         display_rank=submission.display_rank,
-        control=str(root / IMPORTED_CONTROL) if (root / IMPORTED_CONTROL).is_dir() else submission.control,
+        control=_control_setting(root, submission.control),
     )
     if (root / IMPORTED).is_dir():
         manifest, evidence = None, root / IMPORTED
@@ -130,8 +136,16 @@ def _submitted(root: Path, submission: Submission, benchmark: Benchmark, control
         benchmark=benchmark,
         settings=settings,
         manifest=manifest,
-        control=control,
+        control=control if submission.control_is_harness else None,
     )
+
+
+def _control_setting(root: Path, control: str | None) -> str | None:
+    if control is None or re.fullmatch(r"published/\w[^/\\]*", control, re.IGNORECASE):
+        return control
+    if not (root / control).resolve().is_relative_to(root):
+        raise EvidenceError(f"{SUBMISSION} names a control that is not the archive's own")
+    return PurePosixPath(control).name if control.startswith(f"{RUNS}/") else str(root / control)
 
 
 def _inert(value: object) -> object:
@@ -145,7 +159,7 @@ def _inert(value: object) -> object:
 def _table(candidate: Candidate, evidence: str, inputs: dict[str, str]) -> str:
     files: dict[str, dict[str, str]] = defaultdict(dict)
     for name, sha256 in inputs.items():
-        for folder in PurePosixPath(name).parents[-6:]:
+        for folder in PurePosixPath(name).parents[-_MAX_CELL_DEPTH:]:
             files[str(folder)][name] = sha256
     output = io.StringIO()
     rows = csv.writer(output)

@@ -1,10 +1,12 @@
 """`verify`: recompute a submission from its evidence, offline, and name whatever differs."""
 
+import gzip
 import json
 import tempfile
+import zlib
 from collections.abc import Iterator
 from itertools import zip_longest
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from fhbuild import __version__
 from fhbuild.build.submission import SUBMISSION, SUMS, Submission, broken_seals, derive
@@ -15,7 +17,7 @@ from fhbuild.evidence.recorded import read_typed
 from fhbuild.records.diff import changes
 from fhbuild.records.results import Candidate
 from fhbuild.records.tries import FORMAT_VERSION
-from fhbuild.store.archive import file_digest, unpack
+from fhbuild.store.archive import MAX_BYTES, file_digest, unpack
 
 _LISTED, _NAMED = 50, 3
 _CONTEXT = 40
@@ -49,6 +51,7 @@ def verify(archive: Path) -> None:
 def _unpacked(archive: Path, folder: Path) -> tuple[Path, dict[str, str]]:
     """The submission's folder, and the SHA-256 of each file in it but the list of them."""
     digests = unpack(archive, folder)
+    _check_compression(archive)
     tops = [top for top in subfolders(folder) if f"{top.name}/{SUMS}" in digests]
     if len(tops) != 1 or f"{tops[0].name}/{SUBMISSION}" not in digests:
         raise EvidenceError(
@@ -62,6 +65,16 @@ def _unpacked(archive: Path, folder: Path) -> tuple[Path, dict[str, str]]:
     return tops[0], found
 
 
+def _check_compression(archive: Path) -> None:
+    """Unpacking stops short of gzip's own checksum, which alone covers the bytes between files."""
+    try:
+        with gzip.open(archive) as file:
+            if file.seek(2 * MAX_BYTES) == 2 * MAX_BYTES:
+                raise EOFError("it has no end")
+    except (OSError, EOFError, zlib.error) as error:
+        raise EvidenceError(f"{archive} is damaged ({error}); get a fresh copy") from None
+
+
 def _read_submission(folder: Path) -> Submission:
     try:
         submission = read_typed(folder / SUBMISSION, Submission)
@@ -70,9 +83,8 @@ def _read_submission(folder: Path) -> Submission:
     assert submission is not None
     if submission.format_version > FORMAT_VERSION:
         raise EvidenceError(f"the archive is in format {submission.format_version}; upgrade fhbuild to verify it")
-    # Both become paths, and must lead nowhere else.
-    is_bare = Path(submission.control or "none").name == (submission.control or "none") != ".."
-    if submission.run != folder.name or not is_bare or any(name.startswith("../") for name in submission.inputs):
+    paths = map(PurePosixPath, submission.inputs)
+    if submission.run != folder.name or any(path.is_absolute() or ".." in path.parts for path in paths):
         raise EvidenceError(f"the archive's {SUBMISSION} was changed: it names a folder that is not the archive's own")
     return submission
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from attrs import define, field
 
-from fhbuild.evidence.files import members
+from fhbuild.evidence.files import Unreadable, check_call_records, members
 from fhbuild.evidence.native import Entry, inclusive, tool_call
 from fhbuild.evidence.values import count, table, tables, text
 from fhbuild.scoring.usage import has_tokens
@@ -27,7 +27,16 @@ class Document:
 
 def read_document(path: Path) -> Document:
     document = Document()
-    _take(document, members(path))
+
+    def pairs() -> Iterator[tuple[str, Any]]:
+        for pair in members(path):
+            check_call_records(path, len(document.entries))
+            yield pair
+
+    try:
+        _take(document, pairs())
+    except RecursionError:
+        raise Unreadable(path, "its sub-agents are nested too deeply") from None
     return document
 
 

@@ -17,6 +17,7 @@ from fhbuild.store.archive import MAX_FILES
 MAX_RECORD_BYTES = 64 * 2**20
 """Of a result file, a line of a log, or a step of a trajectory."""
 MAX_LOG_BYTES = 8 * 2**30
+MAX_CALL_RECORDS = 200_000
 _BLOCK = 2**20
 _SPACE = re.compile(r"\s*")
 
@@ -82,6 +83,11 @@ def opened(path: Path, limit: int = MAX_LOG_BYTES) -> Iterator[IO[bytes]]:
         raise Unreadable(path, str(error)[:200]) from None
 
 
+def check_call_records(path: Path, number: int) -> None:
+    if number > MAX_CALL_RECORDS:
+        raise Unreadable(path, f"it has more than {MAX_CALL_RECORDS} records of calls")
+
+
 def read_object(path: Path) -> dict[str, Any] | None:
     """None if there is no such file."""
     if not os.path.lexists(path):
@@ -120,11 +126,14 @@ def blocks(path: Path) -> Iterator[bytes]:
             yield block + rest
 
 
-def marked_objects(block: bytes, marker: bytes) -> Iterator[dict[str, Any] | None]:
-    """The JSON lines that hold `marker`; None for one that is broken. No other line is parsed, or even split off."""
+def marked_objects(block: bytes, marker: bytes, also: bytes = b"") -> Iterator[dict[str, Any] | None]:
+    """The JSON lines that hold both texts; None for one that is broken. No other line is even split off."""
     end = 0
     while (found := block.find(marker, end)) >= 0:
         start, end = block.rfind(b"\n", 0, found) + 1, block.find(b"\n", found) + 1 or len(block)
+        # A last line may have been cut before the second text.
+        if end < len(block) and block.find(also, start, end) < 0:
+            continue
         line = block[start:end].decode(errors="replace").lstrip("\ufeff \t")
         if line.startswith("{"):
             try:

@@ -8,7 +8,7 @@ from attrs import evolve, frozen
 
 from fhbuild.errors import EvidenceError
 from fhbuild.evidence.files import Unreadable, is_folder, read_object
-from fhbuild.evidence.runner import RESULT, RunnerResult, read_result, trial_folders
+from fhbuild.evidence.runner import RESULT, RunnerResult, has_result, read_result, trial_folders
 from fhbuild.evidence.values import amount, storable, table, text
 from fhbuild.records.manifest import Manifest
 from fhbuild.records.results import RunFacts
@@ -85,7 +85,8 @@ def _job_layout(folder: Path) -> Layout:
             result = read_result(trial)
         except Unreadable:
             result = None  # Scoring reads it again, and names it.
-        if not (result and result.is_summary):
+        is_trial = not result.is_summary if result else has_result(trial) or (trial / "config.json").exists()
+        if is_trial:
             job.append((trial, result))
     if not job:
         raise EvidenceError(

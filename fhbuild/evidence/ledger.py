@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from attrs import frozen
 
-from fhbuild.evidence.files import Unreadable, blocks, marked_objects
+from fhbuild.evidence.files import Unreadable, blocks, check_call_records, marked_objects
 from fhbuild.records.convert import Mismatch, structure
 from fhbuild.records.ledger import Call, HostRequest
 from fhbuild.scoring.usage import CallLog
@@ -26,7 +26,9 @@ class Ledger:
 
 
 def _lines(path: Path, marker: bytes) -> Iterator[dict[str, Any] | None]:
-    return (line for block in blocks(path) for line in marked_objects(block, marker))
+    for number, line in enumerate(line for block in blocks(path) for line in marked_objects(block, marker)):
+        check_call_records(path, number)
+        yield line
 
 
 def _typed(path: Path, lines: list[dict[str, Any]], kind: type[tuple[T, ...]]) -> tuple[T, ...]:

@@ -1,6 +1,6 @@
 """Finding every account of a trial's calls among the files that its agent left."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path, PurePosixPath
@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from attrs import evolve
 
 from fhbuild.evidence.documents import MARKER, Document, read_document
-from fhbuild.evidence.files import Unreadable, blocks, contains, marked_objects
+from fhbuild.evidence.files import Unreadable, blocks, check_call_records, contains, marked_objects
 from fhbuild.evidence.native import FORMATS, RELAY, Entry, Format
 from fhbuild.evidence.values import moment
 from fhbuild.records.ledger import Call
@@ -40,9 +40,8 @@ class Logs:
         """The files of each source."""
 
     def relay(self) -> CallLog | None:
-        self.used[RELAY.name] = self._relays
-        found = [self._read_lines(path, RELAY)[1] for path in self._relays]
-        return _log(RELAY.name, [Document(entries=entries) for entries in found]) if any(found) else None
+        self.used[RELAY.name] += self._relays
+        return _log(RELAY.name, [self._read_lines(path, RELAY) for path in self._relays]) if self._relays else None
 
     def __iter__(self) -> Iterator[CallLog]:
         """Best first: ATIF, then each format's files together, then those files one by one."""
@@ -51,32 +50,35 @@ class Logs:
             self._take(path, found)
         if "atif" in found:
             yield _log("atif", found.pop("atif"))
-        while self._files:
-            self._take(next(iter(self._files)), found)
+        for path in list(self._files):
+            self._take(path, found)
         sources = [source for source in _SOURCES if source in found]
         yield from (_log(source, found[source]) for source in sources)
         yield from (_log(source, [each]) for source in sources if len(found[source]) > 1 for each in found[source])
         if RELAY.name in found:
             yield _log(RELAY.name, found[RELAY.name])
 
-    def _take(self, path: Path, found: dict[str, list[Document]], *, is_part: bool = False) -> None:
-        del self._files[path]
+    def _take(self, first: Path, found: dict[str, list[Document]]) -> None:
+        """The file, and those that it refers to. Each is read once."""
+        pending = deque([first])
+        while pending:
+            if (path := pending.popleft()) not in self._files:
+                continue
+            del self._files[path]
+            document = self._read(path)
+            if document.source is None:
+                continue
+            if path != first:  # The first file's totals may or may not include it.
+                document.entries = [entry for entry in document.entries if not entry.is_total]
+            self.used[document.source].append(path)
+            # Kimi Code's sub-agents have folders beside `main`, and never make the first call.
+            found[document.source].insert(0 if path.parent.name == "main" else len(found[document.source]), document)
+            for name in map(PurePosixPath, document.references):
+                pending += (path.parent / name, path.parent / name.name)
+
+    def _read(self, path: Path) -> Document:
         document = self._read_document(path) if path.suffix.lower() == ".json" else None
-        if document is None:
-            format, entries = self._read_lines(path, None)
-            document = Document(source=format.name if format else None, entries=entries)
-        if document.source is None:
-            return
-        if is_part:  # The first file's totals may or may not include it.
-            document.entries = [entry for entry in document.entries if not entry.is_total]
-        self.used[document.source].append(path)
-        # A sub-agent's calls are never the first, whatever its file is called.
-        found[document.source].insert(0 if path.parent.name == "main" else len(found[document.source]), document)
-        for reference in document.references:
-            name = PurePosixPath(reference)
-            other = next((each for each in (path.parent / name, path.parent / name.name) if each in self._files), None)
-            if other:
-                self._take(other, found, is_part=True)
+        return document or self._read_lines(path, None)
 
     def _read_document(self, path: Path) -> Document | None:
         try:
@@ -87,23 +89,24 @@ class Logs:
             return Document()
         return document if document and document.source else None
 
-    def _read_lines(self, path: Path, format: Format | None) -> tuple[Format | None, list[Entry]]:
+    def _read_lines(self, path: Path, format: Format | None) -> Document:
         entries: list[Entry] = []
         try:
             for block in blocks(path):
                 format = format or _recognise(block)
                 if format:
                     entries += _entries(block, format)
+                    check_call_records(path, len(entries))
         except Unreadable as error:
             self.unreadable.append(error)
             entries.append(Entry(None))
-        if format and not format.has_ids:
-            entries = _distinct(entries)
-        return format, entries
+        if format is None:
+            return Document()
+        return Document(source=format.name, entries=entries if format.has_ids else _distinct(entries))
 
 
 def _entries(block: bytes, format: Format) -> Iterator[Entry]:
-    for line in marked_objects(block, format.marker):
+    for line in marked_objects(block, format.marker, format.also):
         # A broken line with the marker was a call: the harness was killed as it wrote.
         if entry := Entry(None) if line is None else format.parse(line):
             yield entry
@@ -113,7 +116,7 @@ def _recognise(block: bytes) -> Format | None:
     if not any(sign in block for sign in _SIGNS_OF_USAGE):
         return None
     for format in (*FORMATS, RELAY):
-        entries = (format.parse(line) for line in marked_objects(block, format.marker) if line)
+        entries = (format.parse(line) for line in marked_objects(block, format.marker, format.also) if line)
         if any(entry and (entry.usage or format is not RELAY) for entry in entries):
             return format
     return None
@@ -135,10 +138,9 @@ def _distinct(entries: Iterable[Entry]) -> list[Entry]:
 
 def _in_order(documents: Sequence[Document]) -> list[Document]:
     """Without copies, and by their first calls where all have a time."""
-    unique: list[Document] = []
-    for document in documents:
-        if document.entries and all(document.entries != other.entries for other in unique):
-            unique.append(document)
+    if len(documents) < 2:
+        return list(documents)
+    unique = list({repr(document.entries): document for document in documents if document.entries}.values())
     starts = [start for document in unique if (start := moment(document.entries[0].at))]
     if len(starts) < len(unique):
         return unique

@@ -34,6 +34,8 @@ class Format:
     marker: bytes
     """In every line that `parse` wants."""
     parse: Callable[[Line], Entry | None]
+    also: bytes = b""
+    """In those lines too, and not in the bulky ones that share the marker."""
     has_ids: bool = False
     """Whether its keys also hold from one file to the next."""
 
@@ -49,8 +51,9 @@ def inclusive(prompt: object, cached: object, output: object, written: object = 
 
 
 def _exclusive(fresh: object, cached: object, output: object, written: object = None) -> Usage:
-    prompt = known_sum(map(count, (fresh, cached, written)))
-    return inclusive(prompt or 0, count(cached) or 0, count(output) or 0, written)
+    reads, writes = count(cached) or 0, count(written)
+    prompt = (count(fresh) or 0) + reads + (writes or 0)
+    return Usage(input_tokens=prompt, cached_tokens=reads, cache_write_tokens=writes, output_tokens=count(output) or 0)
 
 
 def tool_call(name: object, arguments: object) -> ToolCall:
@@ -151,7 +154,9 @@ def _kimi(line: Line) -> Entry | None:
 
 def _hermes(line: Line) -> Entry | None:
     fresh, cached, output = _picked(line, ("input_tokens", "cache_read_tokens", "output_tokens"))
-    if fresh is None and output is None:
+    # Logs that name their cache otherwise may also count their input otherwise.
+    is_foreign = "cache_read_tokens" not in line and any("cache" in key and key != "cache_write_tokens" for key in line)
+    if is_foreign or (fresh is None and output is None):
         return None
     return Entry(_exclusive(fresh, cached, output, line.get("cache_write_tokens") or 0), at=line.get("timestamp"))
 
@@ -171,12 +176,12 @@ def _relay(line: Line) -> Entry | None:
 RELAY = Format("relay", b'"request_id"', _relay)
 FORMATS = (
     Format("codex", b'"token_count"', _codex),
-    Format("pi", b'"message_end"', lambda line: _pi_message(line, "message_end")),
+    Format("pi", b'"message_end"', lambda line: _pi_message(line, "message_end"), also=b'"assistant"'),
     Format("opencode", b'"step_finish"', _opencode),
     Format("dsh", b'"assistant/message"', _dsh),
     Format("kimi-code", b'"usage.record"', _kimi),
     Format("claude-code", b'"output_tokens"', _claude, has_ids=True),
-    Format("hermes", b'"output_tokens"', _hermes),
+    Format("hermes", b'put_tokens"', _hermes),
     Format("pi-session", b'"cacheRead"', lambda line: _pi_message(line, "message")),
     Format("claude-code-stdout", b'"output_tokens"', _claude_stdout, has_ids=True),
     Format("codex-stdout", b'"turn.completed"', _codex_stdout),

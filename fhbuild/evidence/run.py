@@ -28,6 +28,7 @@ from fhbuild.records.results import (
 from fhbuild.scoring.aggregate import aggregate
 from fhbuild.scoring.audit import audit, checkpoint_of, one_line
 from fhbuild.scoring.select import Selection, select
+from fhbuild.scoring.tools import tool_flags
 from fhbuild.scoring.usage import known_sum
 
 _CELL_FIELDS = tuple(fields_dict(Cell))
@@ -41,7 +42,7 @@ def score_run(
     label: str | None = None,
     manifest: Manifest | None = None,
 ) -> ScoredRun:
-    """Of any run or job folder. It is `comparable` only if it says so itself; a control may yet show that it is."""
+    """Of any run or job folder. Only a control can make it `comparable`, and none is known here."""
     layout = read_layout(folder, manifest)
     tries = read_tries(layout, benchmark)
     if not tries.current and layout.manifest is None:
@@ -67,10 +68,9 @@ def score_run(
         variant_id=variant_id,
         label=label or candidate.label,
         benchmark=benchmark.name if is_on_benchmark else None,
-        comparable=is_on_benchmark and _is_declared_comparable(candidate, benchmark, standing),
     )
     headline = [trial.result for trial in standing if trial.result.attempt == 1]
-    findings = audit(candidate, standing, tries.unreadable)
+    findings = audit(candidate, standing, [*tries.unreadable, *tool_flags(candidate.harness_config, standing)])
     return ScoredRun(
         candidate=candidate, cost_audit=cost_audit(candidate, headline, supplied), audit=findings, trials=trials
     )
@@ -96,18 +96,6 @@ def _supplied_audit(layout: Layout, tries: Tries) -> dict[str, Any]:
         quote = one_line(f"{COST_AUDIT}: {error.cause}")
         tries.unreadable.append(Flag(kind="unreadable", summary="A file cannot be read", quote=quote, file=COST_AUDIT))
         return {}
-
-
-def _is_declared_comparable(candidate: Candidate, benchmark: Benchmark, standing: Sequence[ScoredTrial]) -> bool:
-    facts, results = candidate.run, [trial.result for trial in standing if trial.result.is_valid]
-    return (
-        facts.methodology_comparable
-        and candidate.full_coverage
-        and facts.egress_policy is not None
-        and all(benchmark.holds_model(result.model) for result in results)
-        and all(result.cost_basis in (None, candidate.price_table) for result in results)
-        and not (facts.rehearsal or benchmark.prices_overridden or len(facts.checkpoints) > 1)
-    )
 
 
 def _cell(selection: Selection, task_id: str, attempt: int) -> Cell:

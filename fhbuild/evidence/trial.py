@@ -19,7 +19,7 @@ from fhbuild.records.benchmark import Benchmark, PriceTable
 from fhbuild.records.ledger import EGRESS_LOG, LEDGER, Usage
 from fhbuild.records.results import ScoredTrial, TrialResult
 from fhbuild.records.tries import COMPLETION, TRY_RECORD, Completion, TryRecord
-from fhbuild.scoring.classify import Ending, classified, unproven, watchdog_fired
+from fhbuild.scoring.classify import Ending, classified, unproven
 from fhbuild.scoring.price import observed_cost, priced
 from fhbuild.scoring.usage import Metering, from_ledger, from_logs
 
@@ -85,20 +85,20 @@ class TrialReader:
 
     def from_trials(self, known: TrialResult, trials: Sequence[Path], raw: RunnerResult | None = None) -> ScoredTrial:
         """`trials` are the runner's trial folders. `raw` saves reading a result twice."""
+        finished = [trial for trial in trials if has_result(trial)]
+        trial = (finished or trials)[-1] if trials else None
         try:
             if os.path.lexists(self._folder / LEDGER):
                 self._ledger = read_ledger(self._folder / LEDGER)
                 self._metering = from_ledger(self._ledger.log)
             self._completion = read_completion(self._folder)
-            finished = [trial for trial in trials if has_result(trial)]
-            trial = (finished or trials)[-1] if trials else None
-            result = self._scored(known, trial, raw) if len(finished) < 2 or self._completion.abort else None
+            if len(finished) > 1 and not self._completion.abort:
+                problem = f"{len(finished)} trial results under {JOBS}/, where one is expected"
+                return self._described(self._unproven(known, problem, _NO_RESULT), None)
+            result = self._scored(known, trial, raw or (read_result(trial) if trial else None))
         except Unreadable as error:
             return self.lost(known, error)
-        problem = f"{len(finished)} trial results under {JOBS}/, where one is expected"
-        return self._described(
-            result or self._unproven(known, problem if finished else f"no {RESULT}", _NO_RESULT), trial
-        )
+        return self._described(result, trial)
 
     def _relative(self, path: Path) -> str:
         return "/".join(path.parts[len(self._root.parts) :]) or "."
@@ -116,42 +116,46 @@ class TrialReader:
         spent = priced(known, self._metering, None, self._prices) if self._ledger else known
         return unproven(spent, problem, cost_reason)
 
-    def _scored(self, known: TrialResult, trial: Path | None, raw: RunnerResult | None) -> TrialResult | None:
-        completion = self._completion
-        raw = raw or (read_result(trial) if trial else None)
+    def _scored(self, known: TrialResult, trial: Path | None, raw: RunnerResult | None) -> TrialResult:
+        """With no trial result, the job's summary still has the start."""
         self._raw = final = raw if raw and not raw.is_summary else None
         if raw is None and trial and trial != self._folder:
             raw = self._optional(trial.parent, read_result)
-        if not (raw or self._ledger or completion.abort or watchdog_fired(completion) or trial):
-            return None
-        if self._ledger is None and trial:
+        is_metered, completion = self._ledger is not None, self._completion
+        if trial and not is_metered:
             self._metering = self._from_logs(trial, final)
-            known = evolve(known, model=(final and final.model) or known.model)
-        # A runner that was killed wrote no result. The worker or the agent's log still shows that it had started.
-        has_started = final.agent_started_at if final else completion.agent_started_at or self._metering.is_used
-        ending = Ending(
-            completion=completion,
-            reward=final.reward if final else None,
-            exception=final.exception if final else None,
-            has_started=bool(has_started),
-            is_used=self._metering.is_used,
-            seconds=seconds_between(final.started_at, final.finished_at) if final else self._own_seconds(),
-        )
-        known = evolve(
+        result = evolve(
             known,
+            model=final.model if final and final.model and not is_metered else known.model,
             started_at=raw.started_at if raw else known.started_at,
             finished_at=raw.finished_at if raw else None,
             raw_result_path=self._relative(raw.path) if raw else None,
             exit_code=known.exit_code if completion.exit_code is None else completion.exit_code,
         )
-        reported_cost = final.reported_cost_usd if final and self._ledger is None else None
-        result = classified(priced(known, self._metering, reported_cost, self._prices), ending)
+        reported_cost = final.reported_cost_usd if final and not is_metered else None
+        result = classified(priced(result, self._metering, reported_cost, self._prices), self._ending(final))
         if final or result.is_valid or completion.abort:
             return result
-        return evolve(result, error=f"the runner wrote no {RESULT} for the trial")
+        problem = f"the runner wrote no {RESULT} for the trial"
+        if raw or is_metered:
+            return evolve(result, error=problem)
+        return unproven(evolve(known, observed_cost_usd=result.observed_cost_usd), problem, _NO_RESULT)
 
-    def _own_seconds(self) -> float | None:
-        return self._completion.duration_seconds if self._ledger else None
+    def _ending(self, final: RunnerResult | None) -> Ending:
+        completion, is_used = self._completion, self._metering.is_used
+        if final is None:
+            # The runner was killed. The worker, or the agent's log, still shows whether the agent had started.
+            has_started = is_used or completion.agent_started_at is not None
+            seconds = completion.duration_seconds if self._ledger else None
+            return Ending(completion=completion, has_started=has_started, is_used=is_used, seconds=seconds)
+        return Ending(
+            completion=completion,
+            reward=final.reward,
+            exception=final.exception,
+            has_started=final.agent_started_at is not None,
+            is_used=is_used,
+            seconds=seconds_between(final.started_at, final.finished_at),
+        )
 
     def _from_logs(self, trial: Path, final: RunnerResult | None) -> Metering:
         from fhbuild.evidence.logs import Logs  # Our own tries never need it.

@@ -45,6 +45,8 @@ def count(value: object) -> int | None:
 
 def moment(value: object) -> datetime | None:
     """From ISO text, or from seconds or milliseconds since 1970. Text with no zone is taken as UTC."""
+    if value is None:
+        return None
     try:
         if (seconds := amount(value)) is not None:
             return datetime.fromtimestamp(seconds / 1000 if seconds > 1e11 else seconds, UTC)

@@ -122,7 +122,7 @@ def _outliers(cells: Sequence[Cell]) -> Iterator[Flag]:
 
 
 def audit(candidate: Candidate, trials: Sequence[ScoredTrial], others: Sequence[Flag]) -> Audit:
-    """`trials` are the tries that stand for a cell. `others` are flags on what could not be scored."""
+    """`trials` are the tries that stand for a cell. `others` are flags raised elsewhere."""
     flags = [
         *others,
         *_conditions(trials, candidate),

@@ -16,8 +16,8 @@ class Ending:
     """What the runner and the worker say of a try's end."""
 
     completion: Completion
-    reward: float | None
-    exception: dict[str, Any] | None
+    reward: float | None = None
+    exception: dict[str, Any] | None = None
     has_started: bool
     is_used: bool
     seconds: float | None

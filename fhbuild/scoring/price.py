@@ -34,10 +34,9 @@ def table_cost(usage: Usage | None, model: str | None, prices: PriceTable) -> fl
 
 def observed_cost(usage: Usage | None, model: str | None, prices: PriceTable) -> float | None:
     """Of the tokens that are known: a call that was cut has its input, and no output."""
-    if usage is None:
-        return None
-    known = evolve(usage, input_tokens=usage.input_tokens or 0, output_tokens=usage.output_tokens or 0)
-    return table_cost(known, model, prices)
+    if usage and None in (usage.input_tokens, usage.output_tokens):
+        usage = evolve(usage, input_tokens=usage.input_tokens or 0, output_tokens=usage.output_tokens or 0)
+    return table_cost(usage, model, prices)
 
 
 def _first_cold_cost(metering: Metering, model: str | None, prices: PriceTable) -> float | None:

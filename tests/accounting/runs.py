@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from fhbuild.build.normalize import normalize
-from fhbuild.build.variants import variants_of
+from fhbuild.build.imported import imported_variant
 from fhbuild.config.load import load
 from fhbuild.evidence.run import score_run
 from fhbuild.records.convert import unstructure
@@ -133,7 +133,8 @@ def kinds(scored):
 
 def normalized(evidence, project, *words):
     """`normalize evidence=…` without a new process. Returns the variant's folder."""
-    [variant] = variants_of([f"evidence={evidence}", f"out={project / 'runs'}", *words], project)
+    [configuration] = load([f"evidence={evidence}", f"out={project / 'runs'}", *words], project)
+    variant = imported_variant(evidence, configuration.benchmark, configuration.settings)
     normalize(variant)
     return variant.folder
 

@@ -156,25 +156,13 @@ def test_a_supplied_audit_fills_only_the_tasks_without_a_complete_cost(run):
     assert (scored.candidate.effective_cost_per_pass, scored.cost_audit.requests) == (pytest.approx(COLD_COST), 9)
 
 
-@pytest.mark.parametrize(
-    ("record", "checkpoint", "is_comparable"),
-    [
-        ({}, "golden", True),
-        ({}, "another", False),
-        ({"methodology_comparable": None}, "golden", False),
-        ({"egress_policy": None}, "golden", False),
-        ({"model": "another-model"}, "golden", False),
-    ],
-)
-def test_a_run_is_comparable_only_if_it_says_so_and_nothing_belies_it(tmp_path, record, checkpoint, is_comparable):
-    run = Run(tmp_path, **{"methodology_comparable": True, "egress_policy": {"mode": "allowlist"}} | record)
-    run.add(TASKS[0])
-    run.add(TASKS[1], record={"checkpoint": checkpoint})
-    two = evolve(FRONTIER, task_ids=tuple(TASKS[:2]))
+def test_a_runs_own_claim_is_recorded_and_makes_nothing_comparable(tmp_path):
+    run = Run(tmp_path, methodology_comparable=True, egress_policy={"mode": "allowlist"})
+    run.add()
 
-    assert score(run.folder, two).candidate.comparable == is_comparable
-    assert not score(run.folder, evolve(two, prices_overridden=True)).candidate.comparable
-    assert not run.scored().candidate.comparable
+    candidate = score(run.folder, evolve(FRONTIER, task_ids=(TASKS[0],))).candidate
+
+    assert (candidate.full_coverage, candidate.run.methodology_comparable, candidate.comparable) == (True, True, False)
 
 
 def test_another_price_table_is_applied_and_disclosed(run, tmp_path):
