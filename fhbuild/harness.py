@@ -3,6 +3,7 @@
 The JSON, the hash and the diff are those of fd-evals (github.com/sattyamjjain/ferrumdeck), byte for byte.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from attrs import frozen
 
 from fhbuild.errors import ConfigError
 from fhbuild.records.convert import Mismatch, structure, unstructure
+from fhbuild.records.diff import changes
 from fhbuild.records.identity import digest
 from fhbuild.records.manifest import Harness
 
@@ -24,7 +26,8 @@ __all__ = [
     "label_for_model_harness",
 ]
 
-_DIMENSIONS = ("permission_tier", "tools_available", "state_recovery", "tracing")
+_TOOLS = "tools_available"
+_DIMENSIONS = ("permission_tier", _TOOLS, "state_recovery", "tracing")
 
 
 def _without_nulls(record: object) -> dict[str, Any]:
@@ -165,6 +168,36 @@ def label_for_model_harness(model: str | None, harness: HarnessConfig | None) ->
     return f"{model or 'unknown-model'} × {harness.label if harness else '(no harness)'}"
 
 
+def describe_changes(baseline: HarnessConfig | None, current: HarnessConfig | None) -> tuple[str, ...]:
+    """A line for each change in a dimension."""
+    delta = diff_harness_configs(baseline, current).delta
+    if not (baseline and current and delta):
+        return ()
+
+    def shown(value: object) -> str:
+        return "unset" if value is None else str(value)
+
+    before, after = ({key: side.to_dict()[key] for key in _DIMENSIONS if key != _TOOLS} for side in (baseline, current))
+    return (
+        *(f"tool added: {tool.name}" for tool in delta.added_tools),
+        *(f"tool removed: {tool.name}" for tool in delta.removed_tools),
+        *(f"tool {new.name}: {shown(old.version)} → {shown(new.version)}" for old, new in delta.version_changed_tools),
+        *(f"{change.key}: {shown(change.before)} → {shown(change.after)}" for change in changes(before, after)),
+    )
+
+
+def readable_config(data: Any) -> HarnessConfig | None:
+    """Of a run made elsewhere, whose scores stand even if this part of it is malformed."""
+    try:
+        config = HarnessConfig.from_dict(data)
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
+        return None
+    names = (config.harness_id, config.label, *(tool.name for tool in config.tools_available))
+    return (
+        config if all(isinstance(name, str) for name in names) and math.isfinite(config.tracing.sample_rate) else None
+    )
+
+
 def harness_config_of(harness: Harness) -> HarnessConfig | None:
     """What a harness's YAML declares, checked strictly; None if it declares no dimension."""
     declared = {key: value for key in _DIMENSIONS if (value := getattr(harness, key)) is not None}
@@ -177,6 +210,12 @@ def harness_config_of(harness: Harness) -> HarnessConfig | None:
         raise ConfigError(str(error)) from None
     if not 0 <= config.tracing.sample_rate <= 1:
         raise ConfigError(f"harness.tracing.sample_rate is {config.tracing.sample_rate:g}; give a share from 0 to 1")
+    for key in ("max_retries", "max_iterations"):
+        if (limit := getattr(config.state_recovery, key)) < 0:
+            raise ConfigError(f"harness.state_recovery.{key} is {limit}; give 0 or more")
+    for tool in config.tools_available:
+        if not tool.name or "," in tool.name:
+            raise ConfigError(f"harness.tools_available has the name {tool.name!r}; give each tool its own entry")
     return config
 
 

@@ -1,0 +1,58 @@
+"""The tools that a harness declares, against those that the gateway saw it offer and the model call."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from fhbuild.harness import HarnessConfig, readable_config
+from fhbuild.records.comparison import ToolCheck
+from fhbuild.records.ledger import Call, ToolCall
+from fhbuild.records.results import Flag, ScoredTrial
+from fhbuild.scoring.audit import one_line
+
+
+def _declared(config: HarnessConfig | None) -> set[str]:
+    """fd-evals writes an undeclared list as an empty one, so that is no claim to have no tools."""
+    return {tool.name for tool in config.tools_available} if config else set()
+
+
+def _metered_calls(trial: ScoredTrial) -> tuple[Call, ...]:
+    """Other logs do not say what was offered."""
+    return trial.calls if trial.result.calls_source == "ledger" else ()
+
+
+def tool_check(harness_config: dict[str, Any] | None, trials: Iterable[ScoredTrial]) -> ToolCheck | None:
+    """None unless tools were declared and some call offered tools on the wire."""
+    declared = _declared(readable_config(harness_config))
+    seen = {name for trial in trials for call in _metered_calls(trial) for name in call.tools_offered}
+    if not (declared and seen):
+        return None
+    return ToolCheck(
+        declared=tuple(sorted(declared)),
+        seen=tuple(sorted(seen)),
+        undeclared=tuple(sorted(seen - declared)),
+        never_offered=tuple(sorted(declared - seen)),
+    )
+
+
+def tool_flags(harness_config: dict[str, Any] | None, trials: Iterable[ScoredTrial]) -> list[Flag]:
+    check = tool_check(harness_config, trials)
+    if check is None:
+        return []
+    findings = (
+        ("undeclared_tools", "Tools offered but not declared", check.undeclared),
+        ("unoffered_tools", "Tools declared but never offered", check.never_offered),
+    )
+    return [
+        Flag(kind=kind, summary=summary, quote=one_line(", ".join(names))) for kind, summary, names in findings if names
+    ]
+
+
+def denied_calls(trial: ScoredTrial, config: HarnessConfig | None) -> tuple[ToolCall, ...]:
+    """The first call to each tool that its request did not offer, or that the harness does not declare."""
+    declared = _declared(config)
+    first: dict[str, ToolCall] = {}
+    for call in _metered_calls(trial):
+        for wanted in call.tool_calls:
+            if wanted.name not in call.tools_offered or (declared and wanted.name not in declared):
+                first.setdefault(wanted.name, wanted)
+    return tuple(first.values())
