@@ -1,5 +1,6 @@
 """One runtime: a folder as its disk, and mount, PID and network namespaces of its own."""
 
+import json
 import os
 import socket
 import subprocess
@@ -49,7 +50,8 @@ def make_image(disk):
     for name in ("bin", "sbin", "lib", "lib64"):
         (disk / name).symlink_to(f"usr/{name}")
     write_program(disk / "own/usr/local/sbin/python3", 'exec /opt/python/bin/python3 "$@"')
-    write_program(disk / "own/usr/local/sbin/npm", """echo '{"registry": "https://npm.mirror.test/"}'""")
+    npm_settings = {"registry": "https://npm.mirror.test/", "globalconfig": "/usr/local/etc/npmrc"}
+    write_program(disk / "own/usr/local/sbin/npm", f"echo '{json.dumps(npm_settings)}'")
     write_program(disk / "opt/runta/runta-runc", "echo 'the injected init hangs' >&2; exit 1")
     (disk / "own/usr/local/sbin/runc").symlink_to("/opt/runta/runta-runc")
 

@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from fhbuild.errors import SetupError
 from fhbuild.runtimes.runta.machine import Machine
-from fhbuild.runtimes.runta.quota import Size, room, size_of
+from fhbuild.runtimes.runta.quota import Size, requests_of, room
 from fhbuild.runtimes.runta.receipts import Drawer, RuntimeReceipt
 from fhbuild.runtimes.runta.tenant import Tenant, refusal_of
 from fhbuild.store.cache import user_cache
@@ -63,16 +63,14 @@ class Fleet:
         if not room(settings, map(_held, runtimes)):
             return None
         self.receipts.put(receipt.name, receipt)
-        size = size_of(settings)
         # A plain mapping, since the SDK's own class drops the disk size. A checkpoint fixes all three.
-        requests = {"vcpus": size.cpus, "memory_mib": size.memory_mib, "disk_gib": settings.disk_size_gib}
-        resources = None if checkpoint_id else {"requests": requests, "limits": {"memory_mib": size.memory_mib}}
+        resources = {"requests": requests_of(settings), "limits": {"memory_mib": settings.memory_mib}}
         with refusal_of(f"to create {receipt.name}"):
             try:
                 return self.tenant.sdk.runtimes.create(
                     receipt.name,
                     checkpoint_id=checkpoint_id,
-                    resources=resources,
+                    resources=None if checkpoint_id else resources,
                     egress_policy=runta.EgressPolicy(),  # Open, for installs and image pulls, until it is confined.
                     auto_shutdown_after_secs=0,
                     auto_delete_after_secs=0,

@@ -12,7 +12,7 @@ from attrs import evolve, frozen
 
 from fhbuild.errors import SetupError
 from fhbuild.records.identity import checkpoint_key
-from fhbuild.records.manifest import Manifest
+from fhbuild.records.manifest import Manifest, Runtime
 from fhbuild.runtimes.runta import layout
 from fhbuild.runtimes.runta.bundle import code_digest
 from fhbuild.runtimes.runta.fleet import Fleet
@@ -20,6 +20,15 @@ from fhbuild.runtimes.runta.inputs import provisioning_inputs
 from fhbuild.runtimes.runta.machine import Machine
 from fhbuild.runtimes.runta.receipts import CheckpointReceipt, Drawer
 from fhbuild.runtimes.runta.tenant import refusal_of
+
+PUBLISHED_DISK_GIB = 50
+
+
+def _warn(settings: Runtime) -> None:
+    if settings.prepull:
+        print("WARNING: runtime.prepull can make a checkpoint so large that Runta stalls on it", file=sys.stderr)
+    if (settings.disk_size_gib or 0) < PUBLISHED_DISK_GIB:
+        print(f"WARNING: a disk under {PUBLISHED_DISK_GIB} GiB may not hold a task's image", file=sys.stderr)
 
 
 @frozen
@@ -29,6 +38,7 @@ class Checkpoints:
 
     def build(self, manifest: Manifest, secret: str | None, log: Path) -> None:
         key, tenant = checkpoint_key(manifest), self.fleet.tenant
+        _warn(manifest.runtime)
         receipt = self.receipts.get(key)
         if receipt is None or receipt.state == "failed":
             tenant.persist(lambda: self.discard(key))  # A failed build's runtime is no longer clean.
@@ -41,6 +51,7 @@ class Checkpoints:
             self.receipts.put(key, evolve(receipt, state="failed"))
             problem = str(error).replace(str(layout.LOG), str(log))
             if self.fleet.receipts.get(receipt.builder):
+                problem += "" if str(log) in problem else f"; see {log}"
                 problem += f" (the runtime {receipt.builder} is kept until the next build or `prune`)"
             raise SetupError(problem) from None
 
@@ -49,11 +60,9 @@ class Checkpoints:
         receipt = self.receipts.get(key)
         assert receipt is not None
         if not tenant.checkpoints_named(receipt.name):
-            with self.fleet.scratch(receipt.builder) as inputs:
-                provisioning_inputs(manifest, inputs, log)  # First, so that a wrong commit costs no runtime.
-                machine = self._builder(receipt.builder, key)
-                registries = _provision(machine, inputs, log)
-            receipt = self.receipts.put(key, evolve(receipt, code=code_digest(), registries=registries))
+            if receipt.code is None:
+                receipt = self.receipts.put(key, self._provision(receipt, manifest, log))
+            machine = self._builder(receipt.builder, key)
             machine.confine(manifest, (), secret)
             if manifest.provider.secret_name:
                 machine.check_stub(manifest.provider.secret_name)
@@ -63,6 +72,17 @@ class Checkpoints:
         if not manifest.runtime.keep_build_runtime:
             self.fleet.remove(receipt.builder)
         self.receipts.put(key, evolve(receipt, id=checkpoint_id, state="ready"))
+
+    def _provision(self, receipt: CheckpointReceipt, manifest: Manifest, log: Path) -> CheckpointReceipt:
+        with self.fleet.scratch(receipt.builder) as inputs:
+            provisioning_inputs(manifest, inputs, log)  # First, so that a wrong commit costs no runtime.
+            machine = self._builder(receipt.builder, checkpoint_key(manifest))
+            try:
+                registries = json.loads(machine.set_up("provision", inputs))
+            finally:
+                with suppress(runta.CommandError):  # There is none if the upload failed.
+                    machine.download(layout.LOG, log)
+        return evolve(receipt, code=code_digest(), registries=registries)
 
     def _builder(self, name: str, key: str) -> Machine:
         machine = self.fleet.allocate(name, builds=key)
@@ -107,12 +127,3 @@ class Checkpoints:
         for checkpoint in found:
             tenant.sdk.checkpoints.delete(checkpoint.id)
         self.receipts.drop(key)
-
-
-def _provision(machine: Machine, inputs: Path, log: Path) -> dict[str, tuple[str, ...]]:
-    try:
-        registries = json.loads(machine.set_up("provision", inputs))
-    finally:
-        with suppress(runta.CommandError):  # There is none if the upload failed.
-            machine.download(layout.LOG, log)
-    return {client: tuple(hosts) for client, hosts in registries.items()}

@@ -14,6 +14,7 @@ from attrs import frozen
 from fhbuild.errors import SetupError, TransportError
 from fhbuild.records.manifest import Manifest
 from fhbuild.runtimes.runta import layout
+from fhbuild.runtimes.runta.quota import requests_of
 from fhbuild.runtimes.runta.tenant import Tenant, refusal_of
 from fhbuild.worker.external.planning import OVERLAY_VARIABLE
 
@@ -125,7 +126,7 @@ class Machine:
             secret_id = self.tenant.secret_id(provider.secret_name, secret)
             rules.append({"secret_id": secret_id, "egress_rules": [{"host_pattern": provider.host, **rule}]})
         savings = ("json_array_enabled", "log_enabled", "search_results_enabled", "git_diff_enabled")
-        wanted = {
+        wanted: dict[str, object] = {
             "secret_configuration": rules,
             "idle_policy": {"mode": "disabled"},  # A detached trial must not be taken for idleness.
             "llm_token_saving_policy": dict.fromkeys(savings, False),  # It would rewrite what the model sees.
@@ -136,7 +137,8 @@ class Machine:
             revision = self.tenant.rest("GET", path)["revision"]
             self.tenant.rest("PATCH", path, params={"expected_revision": revision}, json=wanted)
         found = self.tenant.rest("GET", path)
-        for key, value in {"egress_policy": policy.to_json(), **wanted}.items():
+        wanted |= {"egress_policy": policy.to_json(), "resources": {"requests": requests_of(manifest.runtime)}}
+        for key, value in wanted.items():
             if not _holds(found.get(key), value):
                 raise SetupError(f"Runta accepted the {key} of {self.name} but reports another, so nothing was started")
 

@@ -32,8 +32,8 @@ class RuntimeReceipt(Receipt):
 class CheckpointReceipt(Receipt):
     state: Literal["building", "failed", "ready"] = "building"
     code: str | None = None
-    """The digest of the copy of fhbuild that it holds."""
-    registries: dict[str, tuple[str, ...]] = field(factory=dict)
+    """The digest of the copy of fhbuild that it holds; None until it is provisioned."""
+    registries: dict[str, list[str]] = field(factory=dict)
     """Each package client's hosts, as set up in the runtime."""
 
     @property
