@@ -101,7 +101,8 @@ class Cluster:
                 return ray.get(getattr(agent, method).remote(*arguments))
             except ray.exceptions.RayTaskError as error:
                 if isinstance(error.cause, FhbuildError):
-                    raise SetupError(f"on the Ray node {node[:8]}: {error.cause}") from None
+                    kind = TransportError if isinstance(error.cause, TransportError) else SetupError
+                    raise kind(f"on the Ray node {node[:8]}: {error.cause}") from None
                 raise TransportError(
                     f"the Ray node {node[:8]} failed ({error.cause!r}); mend it and run again"
                 ) from None

@@ -16,6 +16,7 @@ from fhbuild.runtimes.host import HostRuntime
 from fhbuild.store.archive import file_digest
 from fhbuild.store.cache import user_cache
 from fhbuild.store.files import remove_tree
+from fhbuild.worker.external import runners
 
 CHUNK_BYTES = 8 * 2**20
 
@@ -44,7 +45,7 @@ class Node:
         self._kind = kind
         self._home = user_cache() / "cluster"
         self._runtimes: dict[str, HostRuntime] = {}
-        self._lock, self._completing = threading.Lock(), threading.Lock()
+        self._lock = threading.Lock()
 
     def _runtime(self, build: str) -> HostRuntime:
         with self._lock:
@@ -87,14 +88,14 @@ class Node:
             remove_tree(staging)
 
     def launch(self, build: str, spec: WorkerSpec, orders: Orders, secret: str | None) -> None:
-        runtime, manifest = self._runtime(build), spec.manifest
-        runtime.check(manifest, secret)
-        with self._completing:
-            if not runtime.has_checkpoint(manifest):  # What it needs beside its folder, such as Harbor itself.
-                runtime.build_checkpoint(manifest, None, runtime.state / "checkpoint.log")
-        runtime.launcher.withheld.update(filter(None, [manifest.provider.secret_name]))
         task = evolve(spec.task, path=spec.task.path and self._home / task_place(build, spec.task.sha256))
-        runtime.launch(evolve(spec, manifest=evolve(manifest, tasks=(task,))), orders, secret)
+        runtime, manifest = self._runtime(build), evolve(spec.manifest, tasks=(task,))
+        runners.install(manifest, runtime.state / "runners.log")  # They are a machine's, not a checkpoint's.
+        runtime.check(manifest, secret)
+        if not runtime.has_checkpoint(manifest):
+            raise SetupError("the harness borrows a Python that this node lacks; pin harness.toolchain.python, as 3.12")
+        runtime.launcher.withheld.update(filter(None, [manifest.provider.secret_name]))
+        runtime.launch(evolve(spec, manifest=manifest), orders, secret)
 
     def poll(self, build: str, spec: WorkerSpec) -> Poll:
         return self._runtime(build).poll(spec)
