@@ -2,7 +2,9 @@
 
 import importlib.util
 import json
+import os
 import re
+import shutil
 import subprocess
 import sys
 from collections.abc import Collection
@@ -12,6 +14,7 @@ from urllib.parse import urlsplit
 
 from fhbuild.errors import SetupError
 from fhbuild.records.manifest import Egress
+from fhbuild.store.content import read_text
 from fhbuild.worker.variables import LOGIN
 
 # pip has no command that prints the host of its default index's files.
@@ -29,6 +32,7 @@ _PIP_SECTIONS = ("global", "install", ":env:")
 """Later ones win."""
 _PIP_SOURCES = ("index-url", "extra-index-url", "find-links")
 _NPM_REGISTRY = re.compile(r"(@[^:]+:)?registry")
+_NPM_VARIABLE = "npm_config_"
 _URL = re.compile(r"https?://[^\s']+")
 
 
@@ -60,10 +64,28 @@ def pip_settings() -> dict[str, str]:
 
 
 @cache
-def npm_settings() -> dict[str, str]:
-    """npm leaves its tokens out."""
-    settings = json.loads(_ask("npm", "npm", "config", "list", "--json"))
-    return {key: value for key, value in settings.items() if isinstance(value, str)}
+def _npm() -> dict[str, object]:
+    """npm leaves out whatever holds a login."""
+    return dict(json.loads(_ask("npm", "npm", "config", "list", "--json")))
+
+
+def npm_settings() -> list[tuple[str, str]]:
+    """From npm's files and variables, logins included. The last one wins. It needs no npm."""
+    chosen = {
+        name[len(_NPM_VARIABLE) :]: value
+        for name, value in os.environ.items()
+        if name.lower().startswith(_NPM_VARIABLE)
+    }
+    variables = {key if "//" in key or key[:1] == "_" else key.lower().replace("_", "-"): chosen[key] for key in chosen}
+    shared = [str(_npm()["globalconfig"])] if shutil.which("npm") else []
+    files = map(Path, (*shared, variables.get("userconfig") or Path.home() / ".npmrc"))
+    lines = (line.partition("=") for path in files if path.is_file() for line in read_text(path).splitlines())
+    return [*((key.strip(), os.path.expandvars(value.strip(" \t\"'"))) for key, _, value in lines), *variables.items()]
+
+
+def _npm_registries() -> dict[str, str]:
+    registries = {key: value for key, value in npm_settings() if _NPM_REGISTRY.fullmatch(key)}
+    return registries | {"registry": registries.get("registry") or str(_npm()["registry"])}
 
 
 def _pip_urls() -> list[str]:
@@ -75,7 +97,7 @@ def _pip_urls() -> list[str]:
 
 
 def _npm_urls() -> list[str]:
-    return [value for key, value in npm_settings().items() if _NPM_REGISTRY.fullmatch(key)]
+    return list(_npm_registries().values())
 
 
 def _apt_urls() -> list[str]:
@@ -103,7 +125,7 @@ def public_variables(clients: Collection[str]) -> dict[str, str]:
         variables |= {pip_variable(key): " ".join(_URL.findall(settings.get(key, ""))) for key in _PIP_SOURCES}
         variables["PIP_TRUSTED_HOST"] = settings.get("trusted-host", "")
     if "npm" in clients:
-        variables["npm_config_registry"] = npm_settings()["registry"]
+        variables["npm_config_registry"] = _npm_registries()["registry"]
     return {name: LOGIN.sub("", value) for name, value in variables.items() if value}
 
 

@@ -52,6 +52,7 @@ def holders_of(project, text):
     return [path for path in files if text.encode() in path.read_bytes()]
 
 
+@pytest.mark.harnesses
 def test_pip_installs_with_the_hosts_settings_and_freezes_no_login(project, tmp_path):
     write_wheel(tmp_path / "index/acme", "acme", "acme", requires="helper")
     write_wheel(tmp_path / "wheels", "helper", "sort")

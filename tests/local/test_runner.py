@@ -67,8 +67,9 @@ def write_tasks(project):
     built = 'test "$(cat made one.txt /srv/renamed.txt | xargs)/$PWD" = "$GREETING 2 1 1//usr/src/app"'
     write_task(project, "built", built, files={f"environment/{name}": text for name, text in context.items()})
     handing_in = "echo 42 >answer; mkdir out; touch out/a out/b.tmp private; ln -s /tests/test.sh out/link"
-    handed = 'test "$(cat answer /logs/artifacts/patch | xargs)/$(ls out)" = "42 collected/a"; test ! -e private'
-    write_task(project, "separate", handing_in, judged(handed), SEPARATE)
+    handing_in += "; ln -s ../../tests/test.sh out/up; ln -s a out/b; mkdir out/empty; ln -s app/out /tests"
+    handed = 'test "$(cat answer /logs/artifacts/patch | xargs)/$(cd out; echo *)" = "42 collected/a b empty"'
+    write_task(project, "separate", handing_in, judged(f"{handed}; test ! -e private"), SEPARATE)
     seen = judged('test "$(cat seen)/$JUDGE" = "text default - /srv/work given/strict"')
     files = {"environment/start.txt": "given"}
     write_task(project, "variables", "echo $PLAIN $LEAK -$JUDGE $PWD $(cat start.txt) >seen", seen, VARIABLES, files)

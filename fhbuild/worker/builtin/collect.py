@@ -1,4 +1,4 @@
-"""Taking files out of a dead sandbox. What it left is hostile: only plain files are copied, up to a limit."""
+"""Taking files out of a dead sandbox. What it left is hostile: no link is followed, and evidence has a limit."""
 
 import os
 import posixpath
@@ -48,35 +48,65 @@ def inside(root: Path, path: str) -> Path | None:
     return place if os.path.realpath(place) == str(place) else None
 
 
+def _entries(top: Path | None, exclude: Sequence[str]) -> Iterator[tuple[Path, str, int]]:
+    """Each one's path, its name below `top`, and its mode; made readable, and following no link."""
+    pending = [""]
+    while top and pending:
+        name = pending.pop()
+        path = top / name
+        with suppress(OSError):
+            mode = path.lstat().st_mode
+            if stat.S_ISDIR(mode):
+                path.chmod(mode | stat.S_IRWXU)
+                children = (posixpath.join(name, child) for child in sorted(os.listdir(path), reverse=True))
+                pending += (child for child in children if not _is_excluded(child, exclude))
+            elif stat.S_ISREG(mode):
+                path.chmod(mode | stat.S_IRUSR)
+            yield path, name, mode
+
+
+def _is_excluded(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatch(f"/{name}", f"*/{pattern.removeprefix('./')}") for pattern in patterns)
+
+
+def hand_over(artifact: Artifact, agent_root: Path, verifier_root: Path) -> None:
+    """As it is, but for symbolic links that lead out of it: one could lead to the expected answer."""
+    top, target = inside(agent_root, artifact.source), inside(verifier_root, artifact.source)
+    if not (top and target):
+        return
+    for path, name, mode in _entries(top, artifact.exclude):
+        with suppress(OSError):
+            (target / name if stat.S_ISDIR(mode) else (target / name).parent).mkdir(parents=True, exist_ok=True)
+            if stat.S_ISREG(mode) or (stat.S_ISLNK(mode) and _leads_within(path, name)):
+                (target / name).unlink(missing_ok=True)
+                os.link(path, target / name, follow_symlinks=False)
+
+
+def _leads_within(link: Path, name: str) -> bool:
+    """It may climb only at its start, through real folders, since it will be read among other files."""
+    target = link.readlink()
+    climbs = target.parts.count("..")
+    is_plain = not target.is_absolute() and ".." not in target.parts[climbs:]
+    return bool(name) and is_plain and climbs <= name.count("/")
+
+
 @define
 class Copier:
+    """Into evidence."""
+
     bytes_left: int
     files_left: int = MAX_FILES
     is_cut: bool = False
 
-    def copy(self, source: Path | None, target: Path, exclude: Sequence[str] = (), *, replaces: bool = False) -> None:
-        for path, name in self._files(source, exclude) if source else ():
-            with suppress(OSError):  # Such as a name that the runner has already used.
-                if replaces:
-                    (target / name).unlink(missing_ok=True)
-                self._copy_file(path, target / name)
-
-    def _files(self, top: Path, exclude: Sequence[str]) -> Iterator[tuple[Path, str]]:
-        pending = [""]
-        while pending and self.files_left:
-            name = pending.pop()
-            path = top / name
+    def copy(self, source: Path | None, target: Path, exclude: Sequence[str] = ()) -> None:
+        for path, name, mode in _entries(source, exclude):
+            if not self.files_left:
+                self.is_cut = True
+                return
             self.files_left -= 1
-            with suppress(OSError):
-                mode = path.lstat().st_mode
-                if stat.S_ISREG(mode):
-                    path.chmod(mode | stat.S_IRUSR)
-                    yield path, name
-                elif stat.S_ISDIR(mode):
-                    path.chmod(mode | stat.S_IRWXU)
-                    children = (posixpath.join(name, child) for child in sorted(os.listdir(path), reverse=True))
-                    pending += (child for child in children if _is_wanted(child, exclude))
-        self.is_cut |= bool(pending)
+            if stat.S_ISREG(mode) and name.isprintable() and "\\" not in name and len(name.encode()) <= MAX_NAME_BYTES:
+                with suppress(OSError):  # Such as a name that the runner has already used.
+                    self._copy_file(path, target / name)
 
     def _copy_file(self, source: Path, target: Path) -> None:
         found = source.stat()
@@ -88,11 +118,6 @@ class Copier:
             while left and (sent := os.sendfile(copy.fileno(), original.fileno(), None, left)):
                 left -= sent
         target.chmod(0o755 if found.st_mode & stat.S_IXUSR else 0o644)
-
-
-def _is_wanted(name: str, exclude: Sequence[str]) -> bool:
-    is_excluded = any(fnmatch(f"/{name}", f"*/{pattern.removeprefix('./')}") for pattern in exclude)
-    return not is_excluded and name.isprintable() and "\\" not in name and len(name.encode()) <= MAX_NAME_BYTES
 
 
 def keep_artifacts(artifacts: Sequence[Artifact], root: Path, folder: Path, copier: Copier) -> None:

@@ -14,7 +14,7 @@ from fhbuild.records.task import Environment, Task
 from fhbuild.store.content import read_text
 from fhbuild.worker import registries, variables
 from fhbuild.worker.builtin import views
-from fhbuild.worker.builtin.collect import Copier, artifacts_of, inside, keep_artifacts
+from fhbuild.worker.builtin.collect import MAX_FILES, Copier, artifacts_of, hand_over, inside, keep_artifacts
 from fhbuild.worker.builtin.hooks import collectors_of, healthcheck_of
 from fhbuild.worker.builtin.recipe import CONTEXT, Recipe, recipes_of
 from fhbuild.worker.builtin.result import Failure, Result, read_rewards
@@ -174,10 +174,9 @@ class _Attempt:
     async def _verify_separately(self, recipe: Recipe, environment: Environment) -> None:
         await self._make("verifier", recipe, environment, "/tests")
         root = Sandbox.root_in(self.scratch / "verifier")
-        view, copier = self.views.of_verifier(root), Copier(self.log_bytes)
+        view = self.views.of_verifier(root)
         for artifact in self.artifacts:
-            if target := inside(root, artifact.source):
-                copier.copy(inside(self.root, artifact.source), target, artifact.exclude, replaces=True)
+            hand_over(artifact, self.root, root)
         async with self._sandbox("verifier", [view], environment) as sandbox:
             await self._verify(sandbox, recipe, environment)
 
@@ -202,4 +201,4 @@ class _Attempt:
         copier.copy(inside(self.root, harness.LOGS), folder / "agent")
         keep_artifacts(self.artifacts, self.root, folder / "artifacts", copier)
         if copier.is_cut:
-            (folder / "cut.txt").write_text("The logs and artifacts were cut, at limits.log_mb or 20000 files.\n")
+            (folder / "cut.txt").write_text(f"Logs and artifacts were cut, at limits.log_mb or {MAX_FILES} files.\n")

@@ -3,8 +3,6 @@
 import mmap
 import os
 import re
-import shutil
-from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -12,7 +10,6 @@ from attrs import frozen
 
 from fhbuild.errors import SetupError
 from fhbuild.records.manifest import Toolchain
-from fhbuild.store.content import read_text
 from fhbuild.worker import registries
 from fhbuild.worker.variables import LOGIN
 
@@ -39,7 +36,8 @@ class PackageSettings:
         if toolchain.python:
             pip = registries.pip_settings()
             variables |= {registries.pip_variable(key): pip[key] for key in pip if _PIP_KEYS.fullmatch(key)}
-        return cls(variables, "\n".join(_npm_lines()) if toolchain.node else "")
+        npm = registries.npm_settings() if toolchain.node else []
+        return cls(variables, "\n".join(f"{key}={value}" for key, value in npm if _NPM_KEYS.fullmatch(key)))
 
     def paths(self) -> set[Path]:
         """The local indexes, wheel folders, constraints and certificates that they name."""
@@ -71,17 +69,3 @@ class PackageSettings:
                             f"harness.install wrote a login of the package settings to {path.relative_to(prefix)}, "
                             "which trials could read; have the install delete that file"
                         )
-
-
-def _npm_lines() -> Iterator[str]:
-    """In npm's order, where the last wins."""
-    chosen = {name.lower(): value for name, value in os.environ.items()}
-    shared = [registries.npm_settings()["globalconfig"]] if shutil.which("npm") else []
-    files = map(Path, (*shared, chosen.get("npm_config_userconfig") or Path.home() / ".npmrc"))
-    lines = [os.path.expandvars(line) for path in files if path.is_file() for line in read_text(path).splitlines()]
-    lines += [
-        f"{name[11:] if '//' in name else name[11:].lower().replace('_', '-')}={value}"
-        for name, value in os.environ.items()
-        if name.lower().startswith("npm_config_")
-    ]
-    return (line for line in lines if _NPM_KEYS.fullmatch(line.partition("=")[0].strip()))
