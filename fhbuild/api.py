@@ -38,4 +38,4 @@ def run(target: str, *overrides: str) -> list[Variant]:
     exit_status = run_doit(command.namespace(), [target])
     if command.errors or exit_status:
         raise command.errors[0] if command.errors else FhbuildError(f"doit ended with status {exit_status}")
-    return [] if target in ("review", "verify", "schema") else command.session.variants
+    return command.session.variants if command.has_session else []

@@ -14,7 +14,7 @@ from doit.cmd_base import ModuleTaskLoader
 from doit.doit_cmd import DoitMain
 from doit.reporter import ZeroReporter
 
-from fhbuild.build.graph import Failure, Graph, Task, task
+from fhbuild.build.graph import REGRESSION, Failure, Graph, Task, task
 from fhbuild.build.prepare import warn_of_models
 from fhbuild.build.session import Session
 from fhbuild.build.targets import BUILDS, COMMANDS
@@ -54,8 +54,7 @@ class Command:
 
     def namespace(self) -> dict[str, Any]:
         tasks = list(self._tasks())
-        builds = any(target in BUILDS for target in self.targets)
-        is_parallel = builds and len(self.session.outstanding) > 1
+        is_parallel = sum(each["basename"] == "trial" for each in tasks) > 1
 
         def task_fhbuild() -> Iterator[Task]:
             yield from tasks
@@ -73,12 +72,27 @@ class Command:
         return {"DOIT_CONFIG": config, "task_fhbuild": task_fhbuild}
 
     def _tasks(self) -> Iterator[Task]:
-        if builds := [target for target in self.targets if target in BUILDS]:
+        if self._compares_a_file():
+            yield task("compare", self._compare_file, doc=BUILDS["compare"])
+        elif builds := [target for target in self.targets if target in BUILDS]:
             if "compare" in builds and self.session.settings.control is None and len(self.session.variants) == 1:
                 raise ConfigError("compare needs control=: a harness, a variant id, a run folder or published/codex")
             yield from Graph(self.session, builds).tasks()
         for name, doc in COMMANDS.items():
             yield task(name, getattr(self, f"_{name}"), doc=doc)
+
+    def _compares_a_file(self) -> bool:
+        if self.targets != ["compare"] or not any(word.startswith("evidence=") for word in self.overrides):
+            return False
+        from fhbuild.build.compare import is_fdevals_file
+
+        return is_fdevals_file(self._settings.evidence)
+
+    def _compare_file(self) -> None:
+        from fhbuild.build.compare import compare_file
+
+        if not compare_file(self.overrides):
+            raise FhbuildError(REGRESSION)
 
     def _manifest(self) -> None:
         for index, variant in enumerate(self.session.variants):
@@ -134,8 +148,12 @@ class Command:
             sys.stderr.write(f"ERROR: {line}\n" if line else "".join(traceback.format_exception(error)))
         self.errors.append(error)
 
+    @property
+    def has_session(self) -> bool:
+        return "session" in self.__dict__
+
     def close(self) -> None:
-        if "session" not in self.__dict__:
+        if not self.has_session:
             return
         self.session.close()
         is_interrupted = isinstance(sys.exception(), KeyboardInterrupt | SystemExit)

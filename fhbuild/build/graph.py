@@ -1,7 +1,7 @@
 """The doit graph. Its state is the run folders; doit's own database holds nothing."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,13 +12,17 @@ from fhbuild.build.cells import Cell
 from fhbuild.build.session import Session
 from fhbuild.build.stamps import Step
 from fhbuild.build.targets import BUILDS
+from fhbuild.build.variant import Variant
 from fhbuild.build.words import shown
 from fhbuild.errors import FhbuildError
 from fhbuild.records.identity import checkpoint_key
+from fhbuild.records.manifest import Manifest
 from fhbuild.store.files import remove_tree
 
 Task = dict[str, Any]
 Action = Callable[[], object]
+
+REGRESSION = "fail_on=regression: the harness is significantly worse than its control"
 
 _derive = threading.Lock()
 """Scoring and drawing are bound by the interpreter, so side by side they would only add up their memory."""
@@ -69,7 +73,7 @@ class Graph:
         needed = session.manifests_to_run() if will_launch else {}
         if {"checkpoint", "preflight"} & set(self.targets):
             needed = {variant: variant.manifest for variant in session.variants if variant.manifest}
-        yield task("_check", partial(prepare.check, session, needed, will_launch=will_launch and bool(needed)))
+        yield task("_check", partial(self._check, needed, will_launch=will_launch and bool(needed)))
         by_key = {checkpoint_key(manifest): (session, variant, manifest) for variant, manifest in needed.items()}
         for key, arguments in by_key.items():
             yield task(
@@ -81,6 +85,18 @@ class Graph:
         yield task("_checkpoints", after=["_check", *(f"_checkpoint:{key}" for key in by_key)])
         yield task("_open", partial(prepare.open_runs, session, needed), after=["_checkpoints"])
         yield task("_preflight", partial(self._preflight, "preflight" in self.targets), after=["_open"])
+
+    def _check(self, needed: Mapping[Variant, Manifest], *, will_launch: bool) -> None:
+        session = self.session
+        if session.settings.control is not None or "compare" in self.targets:
+            from fhbuild.build.compare import check_gate
+            from fhbuild.build.controls import check_control
+
+            for variant in session.asked_for:
+                check_control(variant)
+            if "compare" in self.targets:
+                check_gate(session.asked_for)
+        prepare.check(session, needed, will_launch=will_launch)
 
     def _preflight(self, is_asked_for: bool) -> None:
         if is_asked_for or any(cell.is_paid for cell in self.session.to_launch):
@@ -153,12 +169,12 @@ class Graph:
         if self.session.outstanding:
             self._conclude()
         if not has_passed:
-            raise FhbuildError("fail_on=regression: the harness is significantly worse than its control")
+            raise FhbuildError(REGRESSION)
 
     def _export(self) -> None:
         from fhbuild.build.export import export
 
-        for variant in self.session.variants:
+        for variant in self.session.asked_for:
             self.session.display.say(shown(export(variant)))
         self._conclude()
 

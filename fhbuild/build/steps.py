@@ -6,10 +6,11 @@ from pathlib import Path
 from fhbuild.build.session import Session
 from fhbuild.build.stamps import Step, fingerprint
 from fhbuild.build.variant import Variant
+from fhbuild.records.identity import digest
 from fhbuild.store.runs import MANIFEST, RUN, replicates
 from fhbuild.store.tries import TRIAL
 
-SCORES = ("candidate.json", "observed-cost-audit.json", "audit.json")
+SCORES = ("candidate.json", "observed-cost-audit.json", "audit.json", "fd-evals-run.json")
 
 
 def _evidence(folder: Path, *, is_imported: bool) -> str:
@@ -18,16 +19,23 @@ def _evidence(folder: Path, *, is_imported: bool) -> str:
     return fingerprint((folder / name for name in ("trials", "attempts", RUN, MANIFEST)), frozenset({TRIAL}))
 
 
-def _control(variant: Variant) -> object:
+def _control(session: Session, variant: Variant) -> object:
     """The name, and the evidence of all that it can stand for."""
     name, out = variant.settings.control, variant.settings.out
     if name is None:
         return None
     path = Path(name).expanduser()
-    own = [variant.control.folder] if variant.control else sorted(run for run in out.glob("*-*") if name in run.name)
+    own = (
+        [variant.control.folder]
+        if variant.control
+        else sorted(run for run in out.glob("*-*") if name.lower() in run.name.lower())
+    )
     runs = [each for run in own for each in (run, *replicates(run))]
     elsewhere = _evidence(path.resolve(), is_imported=True) if not variant.control and path.exists() else None
-    return [name, elsewhere, *(_evidence(run, is_imported=False) for run in runs)]
+    # Any other run may turn out to be the first complete control, which alone counts.
+    others = sorted(set(out.glob("*/trials")) - {each.folder / "trials" for each in session.variants})
+    filed = [f"{path.parent.name} {path.stat().st_mtime_ns}" for path in others]
+    return [name, elsewhere, digest(filed), *(_evidence(run, is_imported=False) for run in runs)]
 
 
 def _label(variant: Variant) -> object:
@@ -51,7 +59,7 @@ def normalize(session: Session, variant: Variant) -> Step:
         inputs=lambda: {
             "evidence": _evidence(variant.evidence, is_imported=variant.manifest is None),
             "label": _label(variant),
-            "control": _control(variant),
+            "control": _control(session, variant),
         },
         outputs=outputs,
         action=action,
@@ -80,6 +88,7 @@ def report(session: Session, variant: Variant) -> Step:
         state=session.state,
         inputs=lambda: {
             "scores": _scores([variant.folder, *([variant.control.folder] if variant.control else [])]),
+            "control": _control(session, variant),
             "replicates": _scores(replicates(variant.folder)),
             **_presentation(variant),
         },
@@ -102,6 +111,7 @@ def overview(session: Session) -> Step:
         inputs=lambda: {
             "variants": [variant.id for variant in variants],
             "scores": _scores([variant.folder for variant in variants]),
+            "control": session.settings.control,
             **_presentation(variants[0]),
         },
         outputs=lambda: [session.settings.out / "overview"],

@@ -5,9 +5,6 @@ import os
 from pathlib import Path
 
 from fhbuild.records.convert import unstructure
-from fhbuild.report.words import dollars, plural
-
-__all__ = ["dollars", "duration", "plural", "print_json", "printable", "shown"]
 
 
 def duration(seconds: float) -> str:
