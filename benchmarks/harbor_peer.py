@@ -19,13 +19,16 @@ from tests.docker_engine import BASE_IMAGE, Engine
 TRIALS = 10
 AT_ONCE = 2
 WORK = "touch /tmp/done"
+CALL = (
+    r"""curl -sH "Authorization: Bearer $FH_API_KEY" $FH_BASE_URL/chat/completions -d "{\"model\": \"$FH_MODEL\"}" """
+)
 FHBUILD = Path(sys.executable).with_name("fhbuild")
 HARBOR = user_cache() / f"runners/harbor-{VERSIONS['harbor']}/venv/bin/harbor"
 
 
 def write_project(folder: Path) -> None:
-    """Harbor's oracle and our harness run the same one command."""
-    files = {"conf/harness/trivial.yaml": f'name: trivial\nversion: "1"\nrun: {WORK}\n'}
+    """Harbor's oracle and our harness run the same command. Ours also calls the model, or its pass would not count."""
+    files = {"conf/harness/trivial.yaml": json.dumps({"name": "trivial", "version": "1", "run": f"{CALL}; {WORK}"})}
     for index in range(TRIALS):
         settings = f'[environment]\ndocker_image = "{BASE_IMAGE}"\ncpus = 1\nmemory_mb = 256\n'
         task = {

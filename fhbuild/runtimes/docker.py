@@ -11,7 +11,7 @@ from fhbuild.records.manifest import Manifest
 from fhbuild.records.tries import WorkerSpec
 from fhbuild.runtimes.host import HostRuntime
 from fhbuild.worker.external import corpus, engine, images, runners
-from fhbuild.worker.external.leftovers import remove_leftovers
+from fhbuild.worker.external.leftovers import ALL_GONE, remove_leftovers
 
 
 class DockerRuntime(HostRuntime):
@@ -67,8 +67,11 @@ class DockerRuntime(HostRuntime):
         super().remove(spec)
 
     def _remove_leftovers(self, spec: WorkerSpec) -> None:
+        folder = self.worker_folder(spec)
+        if (folder.path / ALL_GONE).exists():
+            return
         try:
-            remove_leftovers(spec.record.name, self.worker_folder(spec).path)
+            remove_leftovers(spec.record.name, folder.evidence)
         except SetupError as error:
             raise TransportError(f"the containers of {spec.record.name} remain ({error}); run this again") from None
 

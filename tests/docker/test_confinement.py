@@ -40,7 +40,8 @@ def write_tasks(project, ports):
     everything = "cat /proc/*/environ /proc/*/cmdline > /logs/agent/seen; touch /opt/fh/x || touch /logs/agent/frozen"
     repairs = "(echo $REPAIR; ls /opt/*mirrors*/) > /logs/agent/repairs"
     clone = f'git clone -q {MIRRORED} /tmp/lib && ! git -C /tmp/lib push origin HEAD:new && [ "$REPAIR" = "a b" ]'
-    rig.write_task(project, "public", f"{agent}; {everything}; {repairs}", f"{verifier}; {clone}")
+    test, named = f'{verifier}; {clone} && [ "$COPY" = "a b" ]', '[verifier.env]\nCOPY = "${REPAIR}"'
+    rig.write_task(project, "public", f"{agent}; {everything}; {repairs}", test, settings=named)
     apart = 'network_mode = "no-network"\n[verifier]\nenvironment_mode = "separate"\n[verifier.environment]'
     rig.write_task(
         project, "apart", f"{agent}; touch /app/left", f"{verifier}; [ ! -e /app/left ] && {clone}", settings=apart

@@ -59,7 +59,7 @@ async def listener(
     hosts = [f"--add-host={service}:{HOST}" for service in dict.fromkeys([MAIN, *services])]
     options = ["--name", anchor_name(name), "--hostname", MAIN, *hosts, *bind(scratch / "door", _DOOR)]
     with _door(scratch) as door:
-        words = await asyncio.to_thread(host_python, name, options, _HAND_OUT)
+        words = host_python(name, options, _HAND_OUT)
         async with running([*words, str(port)], log) as container:
             accepted = asyncio.create_task(asyncio.get_running_loop().sock_accept(door))
             ended = asyncio.create_task(container.wait())

@@ -89,11 +89,11 @@ def apt_hosts(manifest: Manifest, log: Path) -> set[str]:
 async def _digest(need: Need, image: str, log: Path) -> str:
     """An image that is already here is used as it is, as the runners do."""
     inspect = ("image", "inspect", "--", image)
-    found = await asyncio.to_thread(attempt, *inspect)
+    found = attempt(*inspect)
     if found is None:
         fix = "check its name and `docker login`; tasks that name no image use runtime.image"
         await _finish(["pull", "--", image], need.seconds, log, f"the image {image} cannot be pulled", fix)
-        found = await asyncio.to_thread(docker, *inspect)
+        found = docker(*inspect)
     [details] = json.loads(found)
     source = need.image or f"{need.context.name}/Dockerfile"
     return str(min(details.get("RepoDigests") or [f"{source}@{details['Id']}"]))
@@ -101,13 +101,13 @@ async def _digest(need: Need, image: str, log: Path) -> str:
 
 async def _build(need: Need, generic: str, name: str | None, log: Path) -> str:
     kept = f"fhbuild-task:{digest([source_digest(need.context), generic])[:16]}"
-    if await asyncio.to_thread(attempt, "image", "inspect", kept):
+    if attempt("image", "inspect", kept):
         return kept
     tag = f"{name}-{need.context.name}".lower() if name else kept
     options = ["--force-rm", "--tag", tag, "--build-arg", f"FH_IMAGE={generic}"]
     if name:
         options += ["--label", f"{TRY_LABEL}={name}"]
-    if await asyncio.to_thread(attempt, "buildx", "version") is None:
+    if attempt("buildx", "version") is None:
         options.append("--no-cache")  # The old builder's cache is images, which another try may be removing.
     problem = f"the task's {need.context.name}/Dockerfile cannot be built"
     await _finish(["build", *options, str(need.context)], need.seconds, log, problem, f"see {log.name}")

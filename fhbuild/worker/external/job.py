@@ -2,11 +2,10 @@
 
 import asyncio
 import json
-import os
 import shutil
 import socket
 import sys
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import cast
@@ -17,30 +16,26 @@ from fhbuild.store.content import read_text
 from fhbuild.store.files import remove_tree
 from fhbuild.worker.external import anchor, images, logs
 from fhbuild.worker.external.adapter.compose import MAIN, task_services
-from fhbuild.worker.external.engine import log_tail
-from fhbuild.worker.external.leftovers import remove_leftovers
+from fhbuild.worker.external.leftovers import ALL_GONE, remove_leftovers
 from fhbuild.worker.external.planning import make_plan, mirror_window
 from fhbuild.worker.external.process import RunnerProcess, runner_process
 from fhbuild.worker.trial import Trial
+
+LOG = "runner.log"
 
 
 async def run_job(trial: Trial) -> int:
     try:
         async with AsyncExitStack() as stack:
-            return await _run(trial, stack)
+            return await _play(trial, await _start(trial, stack))
     finally:
-        try:
-            remove_leftovers(trial.spec.record.name, trial.evidence.parent)  # It blocks, so nothing can cancel it.
-        except SetupError as error:  # The result stands, and the runtime tries again.
-            print(error, file=sys.stderr, flush=True)
-        else:
-            logs.trim(trial.evidence / "jobs", trial.spec.manifest.limits.log_mb << 20)
+        _clean_up(trial)  # It blocks, so nothing can cancel it.
 
 
-async def _run(trial: Trial, stack: AsyncExitStack) -> int:
-    manifest, name, log = trial.spec.manifest, trial.spec.record.name, trial.evidence / "runner.log"
+async def _start(trial: Trial, stack: AsyncExitStack) -> RunnerProcess:
+    """The runner comes first: it takes a second or more to import, and then waits for the plan."""
+    manifest, name, log = trial.spec.manifest, trial.spec.record.name, trial.evidence / LOG
     services = [MAIN, *(service for context in images.contexts(trial.task) for service in task_services(context))]
-    # It is started first because it takes a second or more to import, and then waits for the plan.
     runner = await stack.enter_async_context(runner_process(trial, _task_folder(trial), log))
     main_images, trial.image_digests = await images.prepare(manifest, trial.task, name, log)
     port = await _serve_on_host(trial) if manifest.harness.agent else 0
@@ -49,14 +44,33 @@ async def _run(trial: Trial, stack: AsyncExitStack) -> int:
     await trial.gateway.serve(inner)
     trial.limits_enforced = _limits_enforced(trial)
     runner.writer.write(json.dumps(asdict(plan)).encode() + b"\n")
-    stack.callback(asyncio.create_task(_follow_phases(trial, runner)).cancel)
-    stack.callback(asyncio.create_task(logs.keep_short(trial.evidence / "jobs", manifest.limits.log_mb << 20)).cancel)
-    status = await runner.process.wait()
+    return runner
+
+
+async def _play(trial: Trial, runner: RunnerProcess) -> int:
+    manifest = trial.spec.manifest
+    async with asyncio.TaskGroup() as group:
+        duties = (_follow_phases(trial, runner), logs.keep_short(trial.evidence / "jobs", manifest.limits))
+        helpers = [group.create_task(duty) for duty in duties]
+        status = await runner.process.wait()
+        for helper in helpers:
+            helper.cancel()
     if trial.gateway.phase == "restore":
         which = "runtime.runner_command" if manifest.runtime.runner_command else manifest.runner_of(trial.spec.task)
-        raise SetupError(f"{which} ended with status {status} before its trial began ({log_tail(log)}); see {log.name}")
+        raise SetupError(f"{which} ended with status {status} before its trial began; see {LOG}")
     trial.enter("collect")
     return status
+
+
+def _clean_up(trial: Trial) -> None:
+    try:
+        remove_leftovers(trial.spec.record.name, trial.evidence)
+    except SetupError as error:  # The result stands, and the runtime tries again.
+        print(error, file=sys.stderr, flush=True)
+        return
+    logs.trim(trial.evidence / "jobs", trial.spec.manifest.limits)
+    if trial.gateway.phase == "collect":
+        trial.evidence.with_name(ALL_GONE).touch()
 
 
 def _limits_enforced(trial: Trial) -> dict[str, str | None]:
@@ -86,12 +100,13 @@ async def _serve_on_host(trial: Trial) -> int:
 
 
 async def _follow_phases(trial: Trial, runner: RunnerProcess) -> None:
-    async for line in runner.reader:
-        phase = cast(Phase, line.decode().strip())
-        if trial.spec.manifest.verifier.mirrors:
-            _show_mirrors(trial, phase == "verifier")
-        trial.enter(phase)
-        runner.writer.write(b"\n")
+    with suppress(ConnectionError):  # A runner that fails early leaves the plan unread.
+        async for line in runner.reader:
+            phase = cast(Phase, line.decode().strip())
+            if trial.spec.manifest.verifier.mirrors:
+                _show_mirrors(trial, phase == "verifier")
+            trial.enter(phase)
+            runner.writer.write(b"\n")
 
 
 def _show_mirrors(trial: Trial, is_shown: bool) -> None:
@@ -99,4 +114,4 @@ def _show_mirrors(trial: Trial, is_shown: bool) -> None:
     for mirror in window.iterdir():
         remove_tree(mirror)
     if is_shown:
-        shutil.copytree(trial.checkpoint / "mirrors", window, copy_function=os.link, dirs_exist_ok=True)
+        shutil.copytree(trial.checkpoint / "mirrors", window, dirs_exist_ok=True)

@@ -1,13 +1,14 @@
 """Removing what a try made in Docker, found by the try's name alone. Pulled images are the user's, and stay."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from fhbuild.worker.external.adapter.plan import TRY_LABEL
 from fhbuild.worker.external.anchor import bind, host_python
 from fhbuild.worker.external.engine import attempt, docker
 
+ALL_GONE = "docker.clean"
+"""In a worker's folder: its runner ended by itself and the engine was cleared, so nobody need look again."""
 _ROUNDS = 5
 _TAKE_BACK = """\
 import os
@@ -18,18 +19,14 @@ for home, folders, files in os.walk("/evidence"):
 """
 
 
-def remove_leftovers(name: str, home: Path) -> None:
-    """`home` is the worker's folder. Safe to repeat; raises SetupError if the engine is away or refuses."""
-    label, evidence, done = f"label={TRY_LABEL}={name}", home / "evidence", home / "docker.clean"
-    if done.exists():
-        return
+def remove_leftovers(name: str, evidence: Path) -> None:
+    """Safe to repeat; raises SetupError if the engine is away or refuses."""
+    label = f"label={TRY_LABEL}={name}"
     _remove_all("container", ["--all", "--filter", label], ["--force", "--volumes"])
     if _has_foreign_files(evidence):
         docker(*host_python(name, ["--rm", *bind(evidence.resolve(), "/evidence", writable=True)], _TAKE_BACK))
     _remove_all("image", ["--filter", label], ["--force"])
     _remove_all("volume", ["--filter", f"name=^{name}-"], [])
-    with suppress(OSError):
-        done.touch()
 
 
 def _remove_all(kind: str, selection: list[str], how: list[str]) -> None:

@@ -6,25 +6,27 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
+from fhbuild.records.manifest import Limits
+
 CHECK_SECONDS = 1.0
 _OF_CONTAINERS = ("agent", "artifacts", "planted", "verifier")
 _NOTE = "The logs and artifacts were cut, at limits.log_mb.\n"
 
 
-async def keep_short(jobs: Path, limit: int) -> None:
+async def keep_short(jobs: Path, limits: Limits) -> None:
     """While containers run, only files right in their mounts are safe to touch: a deeper folder can become a link."""
     while True:
         await asyncio.sleep(CHECK_SECONDS)
         for path in (*jobs.glob("*/*/agent/*"), *jobs.glob("*/*/verifier/*")):
-            _cut(path, limit, path.parent.parent)
+            _cut(path, limits.log_mb << 20, path.parent.parent)
 
 
-def trim(jobs: Path, limit: int) -> None:
+def trim(jobs: Path, limits: Limits) -> None:
     """Once no container is left. The smallest files come first, so that a flood costs no reward and no trajectory."""
     for trial in jobs.glob("*/*/"):
         walks = (os.walk(trial / name) for name in (*_OF_CONTAINERS, "steps"))
         paths = [Path(home, name) for walk in walks for home, _, names in walk for name in names]
-        room = limit
+        room = limits.log_mb << 20
         for size, path in sorted((_size(path), path) for path in paths):
             _cut(path, room, trial)
             room -= min(size, room)

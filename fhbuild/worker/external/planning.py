@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from fhbuild.records.manifest import Manifest
-from fhbuild.worker import registries
+from fhbuild.records.task import Task
+from fhbuild.worker import registries, variables
 from fhbuild.worker.checkpoint import harness, mirrors
 from fhbuild.worker.external import images
 from fhbuild.worker.external.adapter.plan import Plan
@@ -32,6 +33,12 @@ def model_argument(manifest: Manifest) -> str:
     return provider.wire_model if agent in _TAKE_NO_ROUTE else f"openai/{provider.wire_model}"
 
 
+def verifier_templates(task: Task) -> dict[str, str]:
+    """The verifier's ${NAME} values, which `verifier.env` fills in where a runner would use the host's variables."""
+    own = task.verifier.environment.env if task.verifier.environment else {}
+    return {name: text for name, text in (own | task.verifier.env).items() if text.startswith("${")}
+
+
 def mirror_window(trial: Trial) -> Path:
     """Mounted from the start, since a verifier may share the agent's container, but filled only for the verifier."""
     return trial.scratch / "mirrors"
@@ -48,6 +55,8 @@ def make_plan(trial: Trial, port: int, services: list[str], main_images: dict[st
     gateway = trial.gateway.environment(HOST, port)
     direct = dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join([gateway["no_proxy"], *services]))
     common = _common_service(manifest, trial.gateway.proxy_environment(HOST, port) | direct)
+    variables.resolve(trial.task.environment.env)  # Raises if it names one of the host's.
+    filled_in = variables.resolve(verifier_templates(trial.task), manifest.verifier.env)
     has_frozen_agent = manifest.harness.agent and manifest.harness.install
     has_limit_by_step = trial.task.steps and not manifest.limits.agent_timeout_seconds
     return Plan(
@@ -71,7 +80,7 @@ def make_plan(trial: Trial, port: int, services: list[str], main_images: dict[st
         agent_seconds=None if has_limit_by_step else trial.agent_seconds,
         served_model=manifest.provider.wire_model,
         service=harness.service_command(manifest),
-        verifier_env=mirrors.verifier_variables(manifest),
+        verifier_env=filled_in | mirrors.verifier_variables(manifest),
     )
 
 

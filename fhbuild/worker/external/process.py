@@ -14,11 +14,9 @@ from pathlib import Path
 from attrs import frozen
 
 import fhbuild
-from fhbuild.records.task import Task
-from fhbuild.worker import variables
 from fhbuild.worker.external import adapter, runners
 from fhbuild.worker.external.adapter.plan import LINK_VARIABLE
-from fhbuild.worker.external.planning import model_argument
+from fhbuild.worker.external.planning import model_argument, verifier_templates
 from fhbuild.worker.trial import Trial
 
 DEFAULT_COMMAND = "exec {runner} run -p {task_dir} -a {harness} -m {model} --jobs-dir {jobs} --job-name {runner}"
@@ -76,13 +74,6 @@ def _command(trial: Trial, task_folder: Path) -> str:
     return fill(manifest.runtime.runner_command or DEFAULT_COMMAND, values)
 
 
-def _named_by(task: Task) -> dict[str, str]:
-    """The host's variables that the task's ${NAME} values may have; the runner fills them in."""
-    tables = (task.environment.env, task.verifier.env, (task.verifier.environment or task.environment).env)
-    names = {name for table in tables for text in table.values() for name in re.findall(r"^\$\{(\w+)", text)}
-    return {name: value for name, value in variables.resolve({n: f"${{{n}:-}}" for n in names}).items() if value}
-
-
 def _environment(trial: Trial) -> dict[str, str]:
     """On this PATH, `harbor` and `pier` are the pinned runners with the adapter in them."""
     manifest, tools = trial.spec.manifest, trial.scratch / "tools"
@@ -93,13 +84,13 @@ def _environment(trial: Trial) -> dict[str, str]:
         (tools / runner).write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
         (tools / runner).chmod(0o755)
     own_agent = [trial.checkpoint / "prefix/src"] if ":" in (manifest.harness.agent or "") else []
-    inherited = runners.environment()
-    return (
-        _named_by(trial.task)
-        | inherited
-        | {
-            "PATH": f"{tools}:{inherited['PATH']}",
-            "PYTHONPATH": ":".join(map(str, [tools, *own_agent])),
-            "TMPDIR": str(trial.scratch),
-        }
-    )
+    # A runner refuses to start without these; the plan has their real values.
+    named = re.findall(r"\$\{(\w+)\}", " ".join(verifier_templates(trial.task).values()))
+    return {
+        **dict.fromkeys(named, "unset"),
+        **runners.environment(),
+        "PATH": f"{tools}:{os.environ['PATH']}",
+        "PYTHONPATH": ":".join(map(str, [tools, *own_agent])),
+        "PYTHONUTF8": "1",
+        "TMPDIR": str(trial.scratch),
+    }

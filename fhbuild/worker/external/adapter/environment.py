@@ -1,6 +1,7 @@
 """What both runners' Docker environments are given: our images, mounts and limits, and no network of their own."""
 
 import asyncio
+import os
 import subprocess
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -73,6 +74,11 @@ class Confined(_Runners):  # type: ignore[misc]
     async def stop(self, delete: bool) -> None:
         self.is_running = False
         await super().stop(delete=False)  # Pier would delete the user's image. The worker removes those that are ours.
+
+    async def prepare_logs_for_host(self) -> None:
+        """In one command, where Harbor takes three. Root can read the logs as they are."""
+        if os.geteuid():
+            await self._chown_to_host_user("/logs", recursive=True)
 
     async def _upload_target(self) -> str:
         """Harbor's rule for files that no build takes in, which Pier lacks."""

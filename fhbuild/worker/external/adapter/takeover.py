@@ -3,6 +3,7 @@
 Doing so here and not by flags confines `runtime.runner_command` too, whatever flags that has.
 """
 
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -32,6 +33,7 @@ def run_command_line(
     trial_class.create = create_supervised
     if sys.argv[1:2] == ["run"]:
         sys.argv += _ONE_TRY
+    gc.freeze()  # Else the collector walks all that is imported, again and again, and once more at exit.
     app()
 
 
