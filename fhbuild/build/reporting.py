@@ -3,20 +3,27 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from fhbuild.build.controls import comparison_of, with_sweep_controls
 from fhbuild.build.normalize import scored
 from fhbuild.build.variant import Variant
 from fhbuild.evidence.baselines import read_baselines
 from fhbuild.evidence.stored import read_candidate
-from fhbuild.records.results import CANDIDATE
+from fhbuild.records.comparison import Comparison
+from fhbuild.records.results import CANDIDATE, Candidate
 from fhbuild.report.files import INDEX, Files, printable_html, report_files
 from fhbuild.report.links import Links, relative_url
+from fhbuild.report.overview import overview_files
 from fhbuild.report.provenance import Replicate
 from fhbuild.report.subject import Subject
+from fhbuild.report.sweep import Entrant, Pair, named
+from fhbuild.scoring.comparison import mirrored, pairwise
+from fhbuild.scoring.conditions import conditions_digest
 from fhbuild.store.files import write_atomically
 from fhbuild.store.runs import replicates
 
 REPORT = "report"
 PDF = "report.pdf"
+_MOST_EXPLAINED = 12
 
 
 def _replicates(variant: Variant) -> list[Replicate]:
@@ -32,6 +39,7 @@ def _subject(variant: Variant) -> Subject:
         baselines=read_baselines(variant.benchmark),
         display_rank=variant.settings.display_rank,
         manifest=variant.manifest,
+        comparison=comparison_of(variant, run),
         replicates=_replicates(variant),
     )
 
@@ -65,19 +73,39 @@ def pdf(variant: Variant) -> Path:
 
 
 def overview(variants: Sequence[Variant]) -> Path:
-    from fhbuild.report.overview import overview_files
-    from fhbuild.report.sweep import Entrant, named
-
     folder = variants[0].settings.out / "overview"
-    entrants = named(
-        [
-            Entrant(
-                read_candidate(each.folder),
-                each.manifest,
-                Links(None, f"{relative_url(each.folder / REPORT, folder)}/"),
-            )
-            for each in variants
-        ]
-    )
-    _publish(folder, overview_files(entrants, [], variants[0].benchmark))
+    _publish(folder, overview_files(*_sweep(variants, folder), variants[0].benchmark))
     return folder / INDEX
+
+
+def _explained(variants: Sequence[Variant], scores: dict[str, Candidate]) -> dict[tuple[str, str], Comparison | None]:
+    """By the ids of control and candidate. This reads their evidence, which a large sweep cannot wait for."""
+    if len(variants) > _MOST_EXPLAINED:
+        return {}
+    return {
+        (each.control.id, each.id): comparison_of(each, scored(each))
+        for each in with_sweep_controls(variants)
+        if each.control and scores[each.id].harness_config != scores[each.control.id].harness_config
+    }
+
+
+def _sweep(variants: Sequence[Variant], folder: Path) -> tuple[list[Entrant], list[Pair]]:
+    """Of two variants the earlier is the baseline, and a named control comes first."""
+    controls = {variant.control.id for variant in variants if variant.control}
+    ordered = sorted(variants, key=lambda variant: variant.id not in controls)
+    scores = {variant.id: read_candidate(variant.folder) for variant in ordered}
+    links = [Links(None, f"{relative_url(variant.folder / REPORT, folder)}/") for variant in ordered]
+    entrants = named([Entrant(scores[each.id], each.manifest, to) for each, to in zip(ordered, links, strict=True)])
+    conditions = [variant.manifest and conditions_digest(variant.manifest) for variant in ordered]
+    explained = _explained(ordered, scores)
+    pairs = [
+        Pair(
+            current=entrants[later],
+            baseline=entrants[earlier],
+            verdict=mirrored(verdict),
+            is_matched=conditions[earlier] is not None and conditions[earlier] == conditions[later],
+            comparison=explained.get((ordered[earlier].id, ordered[later].id)),
+        )
+        for (earlier, later), verdict in pairwise(list(scores.values())).items()
+    ]
+    return entrants, pairs

@@ -2,43 +2,40 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import datetime
 from itertools import accumulate, islice
 
+from fhbuild.harness import readable_config
 from fhbuild.records.ledger import Call, Usage
-from fhbuild.records.results import ScoredTrial
+from fhbuild.records.results import Candidate, ScoredTrial
 from fhbuild.report.view import Curve, Entry, Labels, Row, Section, Table, Text
 from fhbuild.report.words import dollars, elapsed, joined, number, plural, shortened
+from fhbuild.scoring.tools import denied_calls
 
 _FIRST, _LAST, _TROUBLED = 20, 40, 40
 _CURVE_POINTS = 250
 _MOST_TOOLS = 60
 
 
-def _denied(call: Call) -> list[str]:
-    """Only the gateway records the tools on offer, and only its calls have a path."""
-    return [tool.name for tool in call.tool_calls if call.path and tool.name not in call.tools_offered]
+def denied_tools(trial: ScoredTrial, candidate: Candidate) -> list[str]:
+    return [call.name for call in denied_calls(trial, readable_config(candidate.harness_config))]
 
 
-def denied_tools(calls: Sequence[Call]) -> list[str]:
-    return sorted({name for call in calls for name in _denied(call)})
-
-
-def tool_section(calls: Sequence[Call]) -> Section | None:
+def tool_section(calls: Sequence[Call], denied: Collection[str]) -> Section | None:
     used = Counter(tool.name for call in calls for tool in call.tool_calls)
     unused = sorted({name for offer in {call.tools_offered for call in calls} for name in offer} - used.keys())
     if not used and not unused:
         return None
-    denied, total = denied_tools(calls), used.total()
+    total = used.total()
     rows = [
-        Row([shortened(name, 60), Text("denied", tone="bad") if name in denied else "", Text(number(n), bar=n / total)])
+        Row([Text(shortened(name, 60), note="denied" * (name in denied)), Text(number(n), bar=n / total)])
         for name, n in used.most_common(_MOST_TOOLS)
     ]
     if len(used) > _MOST_TOOLS:
         rows.append(Row([plural(len(used) - _MOST_TOOLS, "more tool")], "heading"))
-    table = Table(["Tool", "", "Calls"], rows, figures=[2]) if rows else Labels(["No tool was called"])
+    table = Table(["Tool", "Calls"], rows, figures=[1], kind="bars") if rows else Labels(["No tool was called"])
     idle = [Text("Offered, never called", note=shortened(", ".join(unused), 600))] if unused else []
     return Section("tools", "Tool use", [table, Labels(idle)])
 
@@ -76,8 +73,8 @@ def cost_curve(trial: ScoredTrial) -> Curve | None:
     )
 
 
-def _is_troubled(call: Call) -> bool:
-    return call.outcome != "served" or bool(_denied(call))
+def _is_denied(call: Call, denied: Collection[str]) -> bool:
+    return any(tool.name in denied for tool in call.tool_calls)
 
 
 def _activity(call: Call, following: Call | None) -> Entry:
@@ -90,30 +87,30 @@ def _activity(call: Call, following: Call | None) -> Entry:
     return Text(shortened(asked, 200), note=answer, tone="code")
 
 
-def _call_row(trial: ScoredTrial, index: int) -> Row:
+def _call_row(trial: ScoredTrial, index: int, denied: Collection[str]) -> Row:
     call, cost = trial.calls[index], trial.call_costs_usd[index]
     usage = call.usage or Usage()
     state: Entry = "served"
     if call.outcome != "served":
         state = Text(call.outcome, note=joined(call.status, call.refusal), tone="warn")
-    elif _denied(call):
-        state = Text("tool denied", tone="bad")
+    elif _is_denied(call, denied):
+        state = Text("denied", tone="bad")
     unknown = "No usage" if call.usage is None else "Unknown"
     tokens = [number(count, unknown) for count in (usage.input_tokens, usage.cached_tokens, usage.output_tokens)]
     following = trial.calls[index + 1] if index + 1 < len(trial.calls) else None
     return Row([str(index + 1), state, _activity(call, following), *tokens, dollars(cost, unknown)])
 
 
-def call_section(trial: ScoredTrial) -> Section:
+def call_section(trial: ScoredTrial, denied: Collection[str]) -> Section:
     count = len(trial.calls)
     if not count:
         return Section("calls", "Calls", [Labels(["No per-call record"])])
-    troubled = islice((index for index, call in enumerate(trial.calls) if _is_troubled(call)), _TROUBLED)
+    troubled = (n for n, call in enumerate(trial.calls) if call.outcome != "served" or _is_denied(call, denied))
     rows, previous = [], -1
-    for index in sorted({*range(count)[:_FIRST], *range(count)[-_LAST:], *troubled}):
+    for index in sorted({*range(count)[:_FIRST], *range(count)[-_LAST:], *islice(troubled, _TROUBLED)}):
         if index > previous + 1:
             rows.append(Row([f"{plural(index - previous - 1, 'more call')} in the evidence"], "heading"))
-        rows.append(_call_row(trial, index))
+        rows.append(_call_row(trial, index, denied))
         previous = index
     columns = ["#", "Outcome", "Tool calls", "Input", "Cached", "Output", "Cost"]
     return Section("calls", "Calls", [Table(columns, rows, figures=range(3, 7))])

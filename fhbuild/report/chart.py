@@ -9,7 +9,7 @@ from pygal.etree import etree
 from pygal.view import XLogView
 
 from fhbuild.report.axes import cost_axis, frontier, rate_axis
-from fhbuild.report.layout import Box, Placement, Wish, place, text_width, wrapped
+from fhbuild.report.layout import Box, Wish, place, text_width, wrapped
 from fhbuild.report.markers import ORANGE, outline
 from fhbuild.report.view import Chart, Marker, Point
 from fhbuild.report.words import dollars, joined, line, percent
@@ -19,16 +19,18 @@ DISCLOSURE = "Total cost ÷ passes, not a statistical median"
 
 _WIDTH, _LEFT, _PLOT_WIDTH, _PLOT_HEIGHT, _EDGE = 1344, 102, 1200, 460, 42
 _LABEL_WIDTH, _LINE = 280, 17
-_ALWAYS_LABELLED = 30
-"""With more points than this, only the frontier's labels may move away from their markers."""
+_MOST_LABELS = 30
+"""With more points than this, only the star and the frontier are labelled."""
 _CSS = """
 #chart-cost text{font:11px Menlo,Consolas,'DejaVu Sans Mono',monospace;fill:#b5b5b5}
 #chart-cost .background{fill:#000}
 #chart-cost .axis text,#chart-cost text.heading{font-size:15px;fill:#ccc}
-#chart-cost .axis.y text,#chart-cost text.end{text-anchor:end}
-#chart-cost .axis.x text,#chart-cost text.middle{text-anchor:middle}
+#chart-cost .axis.y text{text-anchor:end;transform:translate(-6px,1px)}
+#chart-cost .axis.x text{text-anchor:middle;transform:translateY(9px)}
+#chart-cost text.middle{text-anchor:middle}
 #chart-cost .axis path{fill:none;stroke:#333;stroke-dasharray:4 2}
 #chart-cost .label text{font:12px Arial,Helvetica,'Liberation Sans',sans-serif;fill:#bcbcbc}
+#chart-cost .label{stroke:#000;stroke-width:3;stroke-linejoin:round;paint-order:stroke}
 #chart-cost .label text.name{font-size:14px;fill:inherit}
 #chart-cost text.note{font-size:12px;fill:#ddd}
 """
@@ -43,7 +45,7 @@ def _legend_places(chart: Chart) -> list[tuple[float, int, str]]:
         if x + width > _WIDTH - _EDGE:
             x, row = _EDGE, row + 1
         places.append((x, row, text))
-        x += width + 13
+        x += width + 14
     return places
 
 
@@ -56,12 +58,12 @@ class _CostChart(pygal.XY):  # type: ignore[misc]
     def __init__(self, chart: Chart) -> None:
         legend = _legend_places(chart)
         notes = [
-            (marker if index == 0 else None, text)
+            (marker, index == 0, text)
             for marker, note in chart.notes
             for index, text in enumerate(wrapped(line(note), 12, _WIDTH - 2 * _EDGE - 22, 3, monospace=True))
         ]
         top = 78 + 23 * max((row for _, row, _ in legend), default=0)
-        bottom = 92 + 20 * max(1, len(notes))
+        bottom = 100 + 20 * max(1, len(notes))
         super().__init__(
             width=_WIDTH,
             height=top + _PLOT_HEIGHT + bottom,
@@ -71,7 +73,6 @@ class _CostChart(pygal.XY):  # type: ignore[misc]
             margin_bottom=bottom,
             show_x_guides=True,
             truncate_label=-1,
-            spacing=18,
             js=[],
             css=[],
         )
@@ -109,10 +110,10 @@ class _CostChart(pygal.XY):  # type: ignore[misc]
         self._text(parent, X_TITLE, _LEFT + _PLOT_WIDTH / 2, foot + 54, "heading middle")
         self._text(parent, DISCLOSURE, _LEFT + _PLOT_WIDTH / 2, foot + 73, "middle")
         self._text(parent, "Pass rate", -(top + _PLOT_HEIGHT / 2), _EDGE, "heading middle", transform="rotate(-90)")
-        for row, (key, text) in enumerate(self.note_lines):
-            if key:
-                self._marker(parent, key, _EDGE + 7, foot + 94 + 20 * row, 5.5)
-            self._text(parent, text, _EDGE + 22, foot + 98 + 20 * row, "note")
+        for row, (key, is_first, text) in enumerate(self.note_lines):
+            if key and is_first:
+                self._marker(parent, key, _EDGE + 7, foot + 100 + 20 * row, 5.5)
+            self._text(parent, text, _EDGE + 22, foot + 104 + 20 * row, "note" if key else None)
         if not self.chart.points:
             self._text(parent, "Nothing to plot", _LEFT + _PLOT_WIDTH / 2, top + _PLOT_HEIGHT / 2, "heading middle")
 
@@ -129,11 +130,14 @@ class _CostChart(pygal.XY):  # type: ignore[misc]
         stroke = {"class": "frontier", "fill": "none", "stroke": ORANGE, "stroke-width": "2.2"}
         self.svg.node(parent, "polyline", stroke, points=" ".join(f"{x:.1f},{y:.1f}" for x, y in path))
         wishes = list(map(self._wish, points))
-        required = len(points) if len(points) <= _ALWAYS_LABELLED else len(best) + 1
-        placements = place(wishes, Box(4, 0, _PLOT_WIDTH, _PLOT_HEIGHT - 4), path, required)
-        for point, wish, placement in zip(points, wishes, placements, strict=True):
-            if placement:
-                self._label(parent, point, wish, placement)
+        labelled = sum(len(points) <= _MOST_LABELS or point in best or point.marker.shape == "star" for point in points)
+        placements = place(wishes, labelled, Box(4, 0, _PLOT_WIDTH, _PLOT_HEIGHT - 4), path)
+        for index, placement in placements.items():
+            if placement.leader:
+                ends = "L".join(f"{x:.1f} {y:.1f}" for x, y in placement.leader)
+                self.svg.node(parent, "path", d=f"M{ends}", stroke=points[index].marker.colour, opacity="0.55")
+        for index in sorted(placements):
+            self._label(parent, points[index], wishes[index], placements[index].box)
         for point, wish in reversed(list(zip(points, wishes, strict=True))):  # The star is drawn last.
             self._point(parent, point, *wish.spot)
 
@@ -146,11 +150,8 @@ class _CostChart(pygal.XY):  # type: ignore[misc]
             self.svg.node(group, "circle", halo, fill="none", stroke=ORANGE)
         self._marker(group, point.marker, x, y, 8 if is_star else 6.5)
 
-    def _label(self, parent: Any, point: Point, wish: Wish, placement: Placement) -> None:
-        box, (names, values) = placement.box, _label_lines(point)
-        if placement.leader:
-            ends = "L".join(f"{x:.1f} {y:.1f}" for x, y in placement.leader)
-            self.svg.node(parent, "path", d=f"M{ends}", stroke=point.marker.colour, opacity="0.55")
+    def _label(self, parent: Any, point: Point, wish: Wish, box: Box) -> None:
+        names, values = _label_lines(point)
         # The text hugs the side of its box that faces the marker, as the box is wider than the text.
         x, anchor = (box.left + box.right) / 2, "middle"
         if not box.left < wish.spot[0] < box.right:

@@ -15,7 +15,7 @@ _RULE_TONES: dict[RuleState, Tone] = {"held": "good", "broken": "bad", "unknown"
 
 def verdict_text(verdict: Verdict, note: str = "") -> Text:
     tones: dict[str, Tone] = {"better": "good", "worse": "bad", "not_compared": "muted"}
-    return Text(verdict.text, note=note, tone=tones.get(verdict.outcome, "strong"))
+    return Text(verdict.text, note=note, tone=tones.get(verdict.outcome, ""))
 
 
 def basis(verdict: Verdict) -> str:
@@ -32,6 +32,8 @@ def _changed_row(change: TaskChange, links: Links, with_denials: bool) -> Row:
 
 def _changed(title: str, changes: Sequence[TaskChange], links: Links) -> list[Block]:
     with_denials = any(change.denied_calls for change in changes)
+    if changes and not with_denials and all(change.attempts == 1 for change in changes):
+        return [Heading(title), Labels([Text(task_name(each.id), href=links.trial(each.evidence)) for each in changes])]
     columns = ["Task", *["Denied call"] * with_denials, "Baseline", "Current"]
     rows = [_changed_row(change, links, with_denials) for change in changes]
     return [Heading(title), Table(columns, rows, figures=range(1 + with_denials, 4))] if rows else []

@@ -21,10 +21,6 @@ Files = Iterator[tuple[str, str]]
 """Relative names with their text, made one at a time."""
 
 
-def json_text(value: object) -> str:
-    return json.dumps(unstructure(value), indent=2, allow_nan=False) + "\n"
-
-
 def page_files(page: Page) -> Files:
     svg = chart_svg(page.chart) if page.chart else ""
     yield _CHART, svg
@@ -40,7 +36,7 @@ def report_files(subject: Subject, evidence_url: str) -> Files:
     for evidence, trial in subject.run.trials.items():
         page = trial_page(trial, subject.candidate, from_trial_page, reasons.get(evidence))
         yield f"{TRIAL_PAGES}/{page_name(evidence)}", page_html(page, stylesheet_href=_STYLESHEET)
-    yield NOTES, json_text(measurement_notes(subject))
+    yield NOTES, json.dumps(unstructure(measurement_notes(subject)), indent=2, allow_nan=False) + "\n"
     yield from page_files(main_page(subject, Links(evidence_url, "")))
 
 

@@ -14,8 +14,10 @@ _CLEARANCE = 3
 _BESIDE = 5
 """The gap between a marker and a label that needs no leader line."""
 _RINGS = (0, 12, 26, 42, 60, 80, 104, 132, 164, 200, 250, 310, 390)
-_CROSSING_COST = 45
-"""How many pixels further a label will go to keep off a line."""
+_ANGLES = (0, 180, 90, 270, 35, 325, 145, 215, 60, 300, 120, 240, 15, 345, 165, 195, 75, 285, 105, 255)
+_CROSSING_COST = 200
+"""How many pixels further a label goes to keep a line off some text, or its leader off a marker."""
+_MOST_REORDERINGS = 12
 # Upper bounds for Arial, in ems.
 _EMS = {
     **dict.fromkeys("abcdeghknopqsuvxyz0123456789$#?_L", 0.57),
@@ -73,6 +75,8 @@ class Wish(NamedTuple):
 class Placement(NamedTuple):
     box: Box
     leader: Segment | None
+    cost: float
+    """Its distance and its crossings, in pixels."""
 
 
 @cache
@@ -105,46 +109,59 @@ def wrapped(text: str, size: float, width: float, most: int, *, monospace: bool 
     return [*lines[:-1], f"{lines[-1][:-2]}…"] if text else lines
 
 
-def _options(wish: Wish, reach: float) -> Iterator[tuple[float, Placement]]:
-    """Nearest first, each with its cost."""
+def _options(wish: Wish) -> Iterator[Placement]:
+    """Nearest first."""
     x, y = wish.spot
-    for ring in (ring for ring in _RINGS if ring <= reach):
+    for ring in _RINGS:
         distance = wish.radius + _BESIDE + ring
-        for rank, degrees in enumerate((0, 180, 90, 270, 35, 325, 145, 215, 65, 295, 115, 245)):
+        for rank, degrees in enumerate(_ANGLES if ring else _ANGLES[:8]):
             across, down = math.cos(math.radians(degrees)), -math.sin(math.radians(degrees))
-            side, level = (0 if abs(part) < 0.1 else math.copysign(1, part) for part in (across, down))
+            side, level = (0 if abs(part) < 0.3 else math.copysign(1, part) for part in (across, down))
             left = round(x + across * distance + (side - 1) * wish.width / 2)
             top = round(y + down * distance + (level - 1) * wish.height / 2)
             box = Box(left, top, left + wish.width, top + wish.height)
-            start = (x + across * wish.radius, y + down * wish.radius)
-            yield ring + rank, Placement(box, (start, box.nearest(wish.spot)) if ring else None)
+            leader = ((x + across * wish.radius, y + down * wish.radius), box.nearest(wish.spot))
+            yield Placement(box, leader if ring else None, ring + rank / 2)
 
 
-def _best(wish: Wish, bounds: Box, taken: Sequence[Box], lines: Sequence[Segment], reach: float) -> Placement | None:
-    others = [box for box in taken if not box.touches(Box(*wish.spot, *wish.spot))]
-    best, lowest = None, math.inf
-    for cost, option in _options(wish, reach):
-        if cost >= lowest:
+def _best(wish: Wish, bounds: Box, taken: Sequence[Box], lines: Sequence[Segment]) -> Placement | None:
+    others = [box for box in taken if not box.holds(Box(*wish.spot, *wish.spot))]
+    best = None
+    for option in _options(wish):
+        if best and option.cost >= best.cost:
             break
         if not bounds.holds(option.box) or any(map(option.box.touches, taken)):
             continue
         crossings = sum(map(option.box.is_crossed_by, lines))
         if option.leader:
             crossings += sum(box.is_crossed_by(option.leader) for box in others)
-        if (total := cost + _CROSSING_COST * crossings) < lowest:
-            best, lowest = option, total
+        cost = option.cost + _CROSSING_COST * crossings
+        if not best or cost < best.cost:
+            best = option._replace(cost=cost)
     return best
 
 
-def place(wishes: Sequence[Wish], bounds: Box, frontier: Sequence[Spot], required: int) -> list[Placement | None]:
-    """In the order given. After the first `required`, a label is left out unless it fits right beside its marker."""
-    taken = [wish.marker for wish in wishes]
-    lines: list[Segment] = list(pairwise(frontier))
-    placements = []
-    for index, wish in enumerate(wishes):
-        placement = _best(wish, bounds, taken, lines, math.inf if index < required else 0)
-        placements.append(placement)
-        if placement:
+def _greedy(
+    order: Sequence[int], wishes: Sequence[Wish], bounds: Box, frontier: Sequence[Spot]
+) -> dict[int, Placement]:
+    taken, lines, placed = [wish.marker for wish in wishes], list(pairwise(frontier)), {}
+    for index in order:
+        if placement := _best(wishes[index], bounds, taken, lines):
+            placed[index] = placement
             taken.append(placement.box)
             lines += [placement.leader] if placement.leader else []
-    return placements
+    return placed
+
+
+def place(wishes: Sequence[Wish], labelled: int, bounds: Box, frontier: Sequence[Spot]) -> dict[int, Placement]:
+    """Labels for the first `labelled` wishes. While a line crosses one, the worst off goes first in another try."""
+    order, tries = list(range(labelled)), []
+    for _ in range(_MOST_REORDERINGS):
+        placed = _greedy(order, wishes, bounds, frontier)
+        costs = {index: placed[index].cost if index in placed else 100 * _CROSSING_COST for index in order}
+        tries.append((sum(costs.values()), placed))
+        if max(costs.values(), default=0) < _CROSSING_COST / 2:
+            break
+        worst = max(order[1:] or order, key=costs.__getitem__)
+        order.insert(0, order.pop(order.index(worst)))
+    return min(tries, key=lambda each: each[0])[1]

@@ -1,5 +1,7 @@
 """A run's main page."""
 
+from collections import Counter
+
 from fhbuild.records.benchmark import Benchmark
 from fhbuild.records.comparison import REHEARSAL
 from fhbuild.report import metrics
@@ -54,14 +56,14 @@ def _conditions(subject: Subject) -> list[Entry]:
     """The relaxed rules, and whatever else a reader should know before the figures."""
     candidate, audit, facts = subject.candidate, subject.run.audit, subject.candidate.run
     rules = subject.comparison.comparability.rules if subject.comparison else ()
-    relaxed = sum(rule.state != "held" for rule in rules)
+    relaxed = Counter(rule.state for rule in rules if rule.state != "held")
     warnings = [
         candidate.display_cost_is_lower_bound and candidate.successful and "Cost is a lower bound",
         facts.topology not in (None, "container-cli") and f"Topology {facts.topology}",
         len(facts.checkpoints) > 1 and plural(len(facts.checkpoints), "checkpoint"),
         candidate.prices_overridden and "Prices overridden",
         candidate.unchecked and f"{candidate.unchecked} unchecked",
-        relaxed and f"{plural(relaxed, 'rule')} not held",
+        *(f"{plural(count, 'rule')} {state}" for state, count in sorted(relaxed.items())),
         audit.cells_in_doubt and f"Audit: {audit.passes_low} to {audit.passes_high} passes",
         subject.replicates and f"1 of {len(subject.replicates) + 1} replicates",
         candidate.earlier_tries and f"Earlier tries: {len(candidate.earlier_tries)}",
@@ -79,7 +81,7 @@ def _sections(subject: Subject, links: Links) -> list[Section]:
     candidate, standing, baselines = subject.candidate, subject.standing, subject.baselines
     rehearsed = Labels([Text(REHEARSAL, note="scripted solutions, nothing spent", tone="accent")] * candidate.rehearsal)
     compared = comparison_section(candidate, standing, baselines)
-    harness = harness_section(candidate, subject.comparison, subject.tool_check)
+    harness = harness_section(subject.run, subject.comparison)
     columns = attempt_columns(candidate, links)
     if standing.meets_baselines:
         columns += [Column(baseline.label, baseline.task_details) for baseline in sorted(baselines, key=by_pass_rate)]

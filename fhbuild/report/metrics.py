@@ -4,6 +4,7 @@ from fhbuild.records.results import Candidate, Scores
 from fhbuild.report.standing import no_cost
 from fhbuild.report.view import Entry, Facts, Text
 from fhbuild.report.words import NOT_RECORDED, dollars, elapsed, joined, percent, plural
+from fhbuild.scoring.statistics import wilson
 
 COLUMNS = (
     "Pass rate",
@@ -14,11 +15,8 @@ COLUMNS = (
 
 
 def interval(passes: int, valid: int) -> str:
-    if not valid:
-        return ""
-    spread = 1.96 * (passes * (valid - passes) / valid + 0.9604) ** 0.5
-    low, high = ((passes + 1.9208 + side * spread) / (valid + 3.8416) for side in (-1, 1))
-    return f"95% CI {100 * low:.0f}–{high:.0%}"
+    bounds = wilson(passes, valid)
+    return f"95% CI {100 * (bounds.low or 0):.0f}–{bounds.high:.0%}" if bounds else ""
 
 
 def _known(shown: str, note: str, unknown: str) -> Text:
@@ -35,15 +33,15 @@ def _over_passes(
     return _known(shown, measured if always or coverage < 1 else "", unknown)
 
 
-def _cost_coverage(scores: Scores) -> str:
+def cost_coverage(scores: Scores) -> str:
     return f"{round(scores.effective_cost_coverage * scores.expected)}/{scores.expected} tasks"
 
 
 def _cost(scores: Scores, detail: str = "") -> Text:
     if scores.display_cost_per_pass is None:
-        return Text(no_cost(scores), note=_cost_coverage(scores) if scores.successful else detail, tone="muted")
+        return Text(no_cost(scores), note=cost_coverage(scores) if scores.successful else detail, tone="muted")
     is_partial = scores.display_cost_is_lower_bound or scores.effective_cost_coverage < 1
-    note = joined(detail, scores.display_cost_is_lower_bound and "Lower bound", is_partial and _cost_coverage(scores))
+    note = joined(detail, scores.display_cost_is_lower_bound and "Lower bound", is_partial and cost_coverage(scores))
     return Text(dollars(scores.display_cost_per_pass), note=note)
 
 
@@ -86,6 +84,12 @@ def cards(candidate: Candidate) -> Facts:
     return Facts(items, "cards")
 
 
+def all_attempts(candidate: Candidate) -> str:
+    valid = [cell for cell in candidate.all_cells if cell.is_valid]
+    passes = sum(cell.success for cell in valid)
+    return joined(f"{passes}/{len(valid)}", valid and percent(passes / len(valid)))
+
+
 def details(candidate: Candidate) -> Facts:
     median = dollars(candidate.observed_median_cost_per_success, "")
     turns = "" if candidate.mean_turns is None else f"{candidate.mean_turns:.1f}"
@@ -93,7 +97,7 @@ def details(candidate: Candidate) -> Facts:
     gaps = joined(candidate.infra_invalid and f"{candidate.infra_invalid} invalid", missing and f"{missing} missing")
     items: list[tuple[str, Entry]] = [
         ("Tasks passed", Text(f"{candidate.successful} / {candidate.completed}", note=gaps)),
-        ("Complete cost coverage", _cost_coverage(candidate)),
+        ("Complete cost coverage", cost_coverage(candidate)),
         ("Median cost per successful task", _over_passes(candidate, median, candidate.cost_coverage, always=True)),
         ("Mean turns", _over_passes(candidate, turns, candidate.turns_coverage)),
     ]
@@ -104,8 +108,5 @@ def details(candidate: Candidate) -> Facts:
             ("Observed cost, main calls", Text(dollars(candidate.main_cost_usd), note="as a native log counts"))
         )
     if candidate.attempts > 1:
-        valid = [cell for cell in candidate.all_cells if cell.is_valid]
-        passes = sum(cell.success for cell in valid)
-        share = percent(passes / len(valid) if valid else None, "")
-        items.append((f"All {candidate.attempts} attempts", Text(f"{passes} / {len(valid)}", note=share)))
+        items.append((f"All {candidate.attempts} attempts", all_attempts(candidate)))
     return Facts(items)

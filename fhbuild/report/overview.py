@@ -1,21 +1,23 @@
 """A sweep's page: its variants by model × harness, one chart, and the pairwise verdicts."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 
 from fhbuild.records.benchmark import Benchmark
 from fhbuild.records.comparison import REHEARSAL
+from fhbuild.records.convert import unstructure
 from fhbuild.report import metrics
 from fhbuild.report.control import basis, changed_tasks, verdict_text
-from fhbuild.report.files import INDEX, Files, json_text, page_files
+from fhbuild.report.files import INDEX, Files, page_files
 from fhbuild.report.main import BRAND, source, tasks_title
 from fhbuild.report.markers import nth_marker
 from fhbuild.report.panel import badges, changes, side_bars
 from fhbuild.report.standing import by_pass_rate, no_cost, point_of, ranks
 from fhbuild.report.sweep import Entrant, Pair, grouped
 from fhbuild.report.tasks import Column, grid
-from fhbuild.report.view import Block, Chart, Entry, Labels, Marker, Page, Row, Section, Table, Text
-from fhbuild.report.words import joined, plural
+from fhbuild.report.view import Block, Chart, Entry, Labels, Marker, Page, Row, Section, Table, Text, Tone
+from fhbuild.report.words import dollars, joined, percent, plural
 
 VERDICTS = "verdicts.json"
 _MOST_VERDICTS = 30
@@ -42,6 +44,10 @@ def _coverage(entrant: Entrant) -> str:
     return "" if scores.full_coverage else f"{scores.completed}/{scores.expected} tasks"
 
 
+def _caveats(entrant: Entrant) -> str:
+    return joined(entrant.scores.display_cost_is_lower_bound and "Lower bound", _coverage(entrant))
+
+
 def _chart(cohort: Sequence[Entrant], others: int, benchmark: Benchmark) -> tuple[Chart, Markers]:
     markers, legend = _markers(cohort)
     most = max(entrant.scores.completed for entrant in cohort)
@@ -50,7 +56,7 @@ def _chart(cohort: Sequence[Entrant], others: int, benchmark: Benchmark) -> tupl
             entrant.scores,
             markers[entrant],
             name=entrant.name,
-            note=joined(entrant.scores.display_cost_is_lower_bound and "Lower bound", _coverage(entrant)),
+            note=_caveats(entrant),
             counts=entrant.scores.completed == most,
         )
         for entrant in cohort
@@ -77,7 +83,11 @@ def _group_rows(group: Sequence[Entrant], markers: Markers) -> list[Row]:
     rows = []
     for entrant in (twin for twins in grouped(ordered, lambda entrant: entrant.harness).values() for twin in twins):
         scores = entrant.scores
-        note = joined(entrant.detail, _coverage(entrant), scores.attempts > 1 and f"attempt 1 of {scores.attempts}")
+        note = joined(
+            entrant.detail,
+            _coverage(entrant),
+            scores.attempts > 1 and f"all {scores.attempts} attempts: {metrics.all_attempts(scores)}",
+        )
         name = Text(entrant.harness, note=note, href=_link(entrant), marker=markers.get(entrant))
         rows.append(Row([rank[entrant], name, *metrics.row_entries(scores, with_interval=True)]))
     return rows
@@ -86,11 +96,36 @@ def _group_rows(group: Sequence[Entrant], markers: Markers) -> list[Row]:
 def _variants(cohorts: Sequence[Sequence[Entrant]], markers: Markers, benchmark: Benchmark) -> Section:
     rows = []
     for cohort in cohorts:
-        about = [len(cohorts) > 1 and _tasks(cohort[0], benchmark), cohort[0].scores.rehearsal and REHEARSAL]
+        tasks = len(cohorts) > 1 and _tasks(cohort[0], benchmark)
         for model, group in grouped(cohort, lambda entrant: entrant.model).items():
-            rows += [Row([joined(f"{model} ×", *about)], "heading"), *_group_rows(group, markers)]
+            heading = joined(f"{REHEARSAL} · priced as {model}" if cohort[0].scores.rehearsal else model, tasks)
+            rows += [Row([heading], "heading"), *_group_rows(group, markers)]
     table = Table(["#", "Model × harness", *metrics.COLUMNS], rows, figures=range(2, 6), kind="ranking")
     return Section("variants", "Variants", [table])
+
+
+def _square(twins: Sequence[Entrant], best: float | None) -> Text:
+    """The first of them, since the best of several would flatter."""
+    if not twins:
+        return Text("Not run", tone="muted")
+    scores, more = twins[0].scores, len(twins) > 1 and f"first of {len(twins)}"
+    note = joined(dollars(scores.display_cost_per_pass, no_cost(scores)), _caveats(twins[0]), more)
+    tone: Tone = "accent" if best and scores.pass_rate == best else ""
+    return Text(percent(scores.pass_rate, "No valid trial"), note, tone, _link(twins[0]))
+
+
+def _matrix(cohort: Sequence[Entrant]) -> Section | None:
+    """Only where both the model and the harness vary."""
+    models, harnesses = grouped(cohort, lambda each: each.model), grouped(cohort, lambda each: each.harness)
+    if len(models) < 2 or len(harnesses) < 2:
+        return None
+    best = {model: max(each.scores.pass_rate or 0 for each in group) for model, group in models.items()}
+    rows = []
+    for harness, group in harnesses.items():
+        by_model = grouped(group, lambda each: each.model)
+        rows.append(Row([harness, *(_square(by_model.get(model, ()), best[model]) for model in models)]))
+    labels = Labels(["Pass rate, with cost per pass", *[REHEARSAL] * cohort[0].scores.rehearsal])
+    return Section("matrix", "Model × harness", [labels, Table(["Harness", *models], rows, range(1, len(models) + 1))])
 
 
 def _verdict_row(pair: Pair) -> Row:
@@ -132,17 +167,18 @@ def overview_page(entrants: Sequence[Entrant], pairs: Sequence[Pair], benchmark:
     chart, markers = _chart(charted, len(entrants) - len(charted), benchmark)
     columns = [Column(entrant.name, entrant.scores.task_details, entrant.links) for entrant in charted]
     sections = [
+        _matrix(charted),
         _variants(cohorts, markers, benchmark),
         _differences(pairs),
         _verdicts(pairs),
         grid(columns) if len(columns) <= _MOST_GRID_COLUMNS else None,
     ]
     harnesses = len({entrant.harness for entrant in entrants})
-    labels: list[Entry] = [Text(REHEARSAL, tone="accent")] * charted[0].scores.rehearsal
-    labels += [
-        plural(len({entrant.model for entrant in entrants}), "model"),
-        f"{harnesses} harness{'es' * (harnesses != 1)}",
-    ]
+    models = {entrant.model for entrant in entrants if not entrant.scores.rehearsal}
+    labels: list[Entry] = [f"{harnesses} harness{'es' * (harnesses != 1)}"]
+    labels.insert(0, plural(len(models), "model") if models else Text(REHEARSAL, tone="accent"))
+    if (attempts := max(entrant.scores.attempts for entrant in entrants)) > 1:
+        labels.append(Text(f"Attempt 1 of {attempts}", note="verdicts count all"))
     return Page(
         brand=joined(BRAND, "Sweep overview"),
         title=plural(len(entrants), "variant"),
@@ -165,5 +201,5 @@ def overview_files(entrants: Sequence[Entrant], pairs: Sequence[Pair], benchmark
         }
         for pair in pairs
     ]
-    yield VERDICTS, json_text(verdicts)
+    yield VERDICTS, "[\n" + ",\n".join(map(json.dumps, unstructure(verdicts))) + "\n]\n"
     yield from page_files(overview_page(entrants, pairs, benchmark))

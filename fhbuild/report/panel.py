@@ -1,11 +1,13 @@
 """The harness panel: the four Harness-Bench dimensions, and what changed in them."""
 
-from fhbuild.harness import HarnessConfig, label_for_model_harness
+from fhbuild.harness import HarnessConfig
 from fhbuild.records.comparison import Comparison, ToolCheck
-from fhbuild.records.results import Candidate
+from fhbuild.records.results import ScoredRun
 from fhbuild.report.metrics import interval
 from fhbuild.report.view import Block, Entry, Facts, Heading, Labels, Row, Section, Table, Text
 from fhbuild.report.words import joined, percent, shortened
+from fhbuild.scoring.sides import run_side
+from fhbuild.scoring.tools import tool_check
 
 
 def _names(names: tuple[str, ...]) -> str:
@@ -46,7 +48,7 @@ def side_bars(comparison: Comparison) -> Table:
         note = joined(f"{side.passes}/{side.valid}", interval(side.passes, side.valid))
         rate = Text(percent(side.pass_rate, "No valid trial"), note=note, bar=side.pass_rate)
         rows.append(Row([Text(shortened(side.label, 80), note=role), rate], "candidate" if role == "current" else ""))
-    return Table(["Side", "Pass rate"], rows, figures=[1])
+    return Table(["Side", "Pass rate"], rows, figures=[1], kind="bars")
 
 
 def badges(comparison: Comparison) -> Text:
@@ -59,12 +61,13 @@ def changes(comparison: Comparison) -> list[Block]:
     return [Heading("What changed"), Labels(lines)] if lines else []
 
 
-def harness_section(candidate: Candidate, comparison: Comparison | None, check: ToolCheck | None) -> Section | None:
+def harness_section(run: ScoredRun, comparison: Comparison | None) -> Section | None:
     """None unless a side has a harness config."""
-    config = HarnessConfig.from_dict(candidate.harness_config) if candidate.harness_config else None
+    side = run_side(run, None)
+    config, check = side.config, tool_check(run.candidate.harness_config, side.trials(side.all_cells))
     if config is None and not (comparison and comparison.control.harness_config):
         return None
-    badge = badges(comparison) if comparison else label_for_model_harness(candidate.model, config)
+    badge = badges(comparison) if comparison else side.summary().group_label
     blocks: list[Block] = [Labels([badge, *_on_the_wire(check)])]
     blocks += [side_bars(comparison)] if comparison else []
     blocks += [_dimensions(config)] if config else []

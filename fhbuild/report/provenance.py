@@ -10,7 +10,7 @@ from fhbuild.report import metrics
 from fhbuild.report.links import Links
 from fhbuild.report.tasks import outcome, task_name
 from fhbuild.report.view import Block, Facts, Heading, Labels, Row, Section, Table, Text
-from fhbuild.report.words import NOT_RECORDED, dollars, joined, plural, shortened
+from fhbuild.report.words import NOT_RECORDED, dollars, joined, moment, plural, shortened
 
 _MOST_TRIES = 100
 Replicate = tuple[str, Candidate | None]
@@ -37,13 +37,13 @@ def _facts(candidate: Candidate, manifest: Manifest | None) -> Facts:
     always = {
         "Run id": run.run_id,
         "Golden checkpoint": ", ".join(run.checkpoints) or run.checkpoint,
-        "Model": run.model,
+        "Model": f"None, priced as {run.model}" if run.rehearsal else run.model,
         "Provider": run.provider,
         "Runtime": joined(manifest and manifest.runtime.kind, *resources),
         "Topology": run.topology,
         "Egress": egress_label(run.egress_policy),
         "Prices": joined(candidate.price_table, candidate.prices_overridden and "overridden"),
-        "Started": run.started_at and run.started_at[:19].replace("T", " ") + " UTC" * run.started_at.endswith("Z"),
+        "Started": moment(run.started_at),
     }
     if_known = {
         "Harness repo": _without_machine_path(built.get("harness_repo")),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from attrs import frozen
 
 from fhbuild.records.benchmark import Benchmark
-from fhbuild.records.comparison import Comparison, ToolCheck
+from fhbuild.records.comparison import Comparison
 from fhbuild.records.manifest import Manifest
 from fhbuild.records.results import Baseline, Candidate, ScoredRun
 from fhbuild.report.provenance import Replicate
@@ -20,7 +20,6 @@ class Subject:
     display_rank: bool = False
     manifest: Manifest | None = None
     comparison: Comparison | None = None
-    tool_check: ToolCheck | None = None
     replicates: Sequence[Replicate] = ()
 
     @property

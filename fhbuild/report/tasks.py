@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from attrs import frozen
 
+from fhbuild.records.comparison import REHEARSAL
 from fhbuild.records.results import Candidate, Cell, ScoredRun, Status
 from fhbuild.report.calls import denied_tools
 from fhbuild.report.links import NO_LINKS, Links
@@ -28,6 +29,11 @@ def task_name(task_id: str, attempt: int = 1) -> str:
     return shortened(task_id, 80) + (f" · attempt {attempt}" if attempt != 1 else "")
 
 
+def own_title(cell: Cell) -> str:
+    """Empty unless it says more than the id."""
+    return "" if cell.title in (cell.id, cell.id.rpartition("/")[2]) else cell.title or ""
+
+
 def _measured(shown: str, unknown: str) -> Entry:
     return shown or Text(unknown, tone="muted")
 
@@ -43,15 +49,13 @@ def cell_cache(cell: Cell) -> Entry:
 
 def _remarks(cell: Cell, run: ScoredRun, flags: Mapping[str | None, int]) -> str:
     trial = run.trials.get(str(cell.evidence))
-    denied = ", ".join(denied_tools(trial.calls)) if trial and not cell.success else ""
+    denied = ", ".join(denied_tools(trial, run.candidate)) if trial and not cell.success else ""
     flagged = flags.get(cell.evidence)
     return joined(denied and shortened(f"Denied {denied}", 40), flagged and plural(flagged, "flag"))
 
 
 def _row(cell: Cell, remarks: str, badge: str, links: Links) -> Row:
-    suite, _, name = cell.id.rpartition("/")
-    title = shortened(cell.title or "", 60) if cell.title not in (name, cell.id) else ""
-    task = Text(shortened(name, 60), note=joined(shortened(suite, 40), title), href=links.trial(cell.evidence))
+    task = Text(task_name(cell.id), note=shortened(own_title(cell), 60), href=links.trial(cell.evidence))
     if cell.status == "missing":
         return Row([task, outcome(cell.status), *[Text("Not run", tone="muted")] * 4, ""])
     time = elapsed(cell.duration_seconds, "")
@@ -90,6 +94,7 @@ def task_results(run: ScoredRun, exclusive: Collection[str], baselines: int, lin
     ]
     costs, caches = partial_cells(candidate)
     labels = [
+        candidate.rehearsal and REHEARSAL,
         exclusive and not candidate.comparable and "★ Observed result · conditions not established as equivalent",
         costs and f"Lower bound · cost of {plural(len(costs), 'task')}",
         caches and f"Raw cached ÷ input · cache rate of {plural(len(caches), 'task')}",

@@ -5,11 +5,11 @@ from collections import Counter
 from fhbuild.records.comparison import REHEARSAL
 from fhbuild.records.results import Candidate, ScoredTrial
 from fhbuild.report.audit import flag_table
-from fhbuild.report.calls import call_section, cost_curve, tool_section
+from fhbuild.report.calls import call_section, cost_curve, denied_tools, tool_section
 from fhbuild.report.links import Links
-from fhbuild.report.tasks import cell_cache, cell_cost, outcome, task_name
+from fhbuild.report.tasks import cell_cache, cell_cost, outcome, own_title, task_name
 from fhbuild.report.view import Block, Entry, Facts, Heading, Labels, Log, Page, Row, Section, Table, Text
-from fhbuild.report.words import NOT_RECORDED, dollars, elapsed, joined, number, plural, shortened
+from fhbuild.report.words import NOT_RECORDED, dollars, elapsed, joined, moment, number, plural, shortened
 
 _MOST_HOSTS = 40
 _LOG_CHARACTERS = 8000
@@ -48,7 +48,7 @@ def _result(trial: ScoredTrial) -> Section:
         ("Cost without them", result.side_calls and dollars(result.main_cost_usd)),
         ("Timeout", result.timeout_scope),
         ("Exit code", result.exit_code),
-        ("Started", result.started_at),
+        ("Started", moment(result.started_at)),
     ]
     known = Facts([(name, str(value)) for name, value in facts if value])
     return Section("result", "Result", [Facts(cards, "cards"), known, *_causes(trial)])
@@ -93,22 +93,24 @@ def trial_page(trial: ScoredTrial, candidate: Candidate, links: Links, set_aside
         is_lower_bound and "Cost is a lower bound",
     ]
     labels: list[Entry] = [Text(text, tone="accent") for text in warnings if text]
+    denied = denied_tools(trial, candidate)
+    labels += [Text("Denied", note=shortened(", ".join(denied), 200), tone="bad")] if denied else []
     sections = [
         _result(trial),
         Section("audit", "Audit", [flag_table(trial.flags, links, with_tasks=False)]) if trial.flags else None,
         _verifier(trial),
         _refused_hosts(trial),
-        tool_section(trial.calls),
+        tool_section(trial.calls, set(denied)),
         Section("cost", "Cost over time", [curve]) if curve else None,
-        call_section(trial),
+        call_section(trial, set(denied)),
         _evidence(trial, links),
     ]
-    title = None if result.title in (result.id, result.id.rpartition("/")[2]) else result.title
+    about = [None if candidate.rehearsal else result.model or candidate.model, own_title(result)]
     back = links.report("index.html#tasks")
     return Page(
         brand=Text(shortened(candidate.label, 100), href=back),
         title=task_name(result.id, result.attempt),
-        labels=labels + [shortened(text, 200) for text in (result.model or candidate.model, title) if text],
+        labels=labels + [shortened(text, 200) for text in about if text],
         sections=[section for section in sections if section],
         footer=[Text("Back to the report", href=back)],
     )

@@ -44,7 +44,7 @@ class Table:
     rows: Sequence[Row]
     figures: Sequence[int] = ()
     """The columns that hold numbers."""
-    kind: Literal["", "ranking", "grid"] = ""
+    kind: Literal["", "ranking", "grid", "bars"] = ""
 
 
 @frozen

@@ -55,5 +55,10 @@ def elapsed(seconds: float | None, unknown: str = NOT_RECORDED) -> str:
     return f"{minutes}m {rest}s" if minutes else f"{rest}s"
 
 
+def moment(timestamp: str | None) -> str | None:
+    """Without the fraction of a second."""
+    return timestamp and re.sub(r"^(\S{10})T(\S{8})(\.\d+)?(Z|\+00:00)$", r"\1 \2 UTC", timestamp)
+
+
 def number(count: int | None, unknown: str = NOT_RECORDED) -> str:
     return unknown if count is None else f"{count:,}"

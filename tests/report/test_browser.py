@@ -1,0 +1,80 @@
+"""The pages as Chromium lays them out."""
+
+import itertools
+import subprocess
+
+import pytest
+
+from fhbuild.build.reporting import overview
+from fhbuild.report.chart import chart_svg
+from fhbuild.report.pdf import QUIET_FLAGS, find_chromium
+from tests.report.pages import LABELS, placed, reported, stored_sweep
+
+pytestmark = pytest.mark.browser
+
+COLLISIONS = """() => {
+  const frame = document.querySelector('svg').getBoundingClientRect();
+  const measured = query => [...document.querySelectorAll(query)].map(node => [node, node.getBoundingClientRect()]);
+  const texts = measured('text').filter(([node]) => node.textContent), markers = measured('.point');
+  const overlap = (a, b) => Math.min(a.right, b.right) - Math.max(a.left, b.left) > 0.5
+    && Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 0.5;
+  const oneLabel = (a, b) => a.closest('.label') && a.parentNode === b.parentNode;
+  return texts.filter(([node, box]) =>
+    box.left < frame.left || box.right > frame.right || box.top < frame.top || box.bottom > frame.bottom
+    || [...texts, ...markers].some(([other, its]) => other !== node && !oneLabel(node, other) && overlap(box, its))
+  ).map(([node]) => node.textContent);
+}"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=find_chromium(), args=list(QUIET_FLAGS))
+
+
+def test_no_label_overlaps_or_is_clipped_wherever_the_candidate_is(browser, candidate):
+    tab = browser.new_page(viewport={"width": 1344, "height": 900})
+    places = itertools.product((0, 3, 9, 15, 16, 17, 18, 19, 20, 24, 28, 29, 30), (0.05, 1.05, 3.46, 18.34, 200))
+    for (passes, usd), label in itertools.product(places, LABELS):
+        tab.set_content(chart_svg(placed(candidate, passes, usd, label)))
+        assert (tab.locator(".label").count(), tab.evaluate(COLLISIONS)) == (13, []), (passes, usd, label)
+
+
+@pytest.mark.parametrize("models", [1, 5])
+def test_no_label_overlaps_in_a_sweep_of_22_harnesses(browser, candidate, tmp_path, models):
+    tab = browser.new_page()
+    tab.goto(overview(stored_sweep(tmp_path, candidate, 22, models, 62, 1)).with_name("chart.svg").as_uri())
+    assert (tab.locator(".point").count(), tab.evaluate(COLLISIONS)) == (22 * models, [])
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_pages_fetch_nothing_and_do_not_scroll_sideways(browser, alignment, run, tmp_path, width):
+    imported = reported(run.folder, tmp_path, f"label={LABELS[1]}", "control=published/codex", "display_rank=true")
+    tab, requests = browser.new_page(viewport={"width": width, "height": 800}), []
+    tab.on("request", lambda request: requests.append(request.url))
+    for path in [imported.path, *alignment.folder.glob("runs/**/*.html")]:
+        requests.clear()
+        tab.goto(path.as_uri())
+        shared = [path.with_name("page.css").as_uri()] * (path.name != "index.html")
+        assert requests == [path.as_uri(), *shared]
+        assert tab.evaluate("document.documentElement.scrollWidth") == width, path
+        assert tab.evaluate("getComputedStyle(document.documentElement).backgroundColor") == "rgb(0, 0, 0)"
+        if width == 1280:
+            assert not tab.evaluate(
+                "[...document.querySelectorAll('.scroll')].some(e => e.scrollWidth > e.clientWidth)"
+            )
+
+
+def test_the_pdf_has_the_report_and_no_machine_path(run, project):
+    words = [f"evidence='{run.folder}'", "label=Acme"]
+    project.run("pdf", *words, program="doit")
+    [pdf] = project.folder.glob("runs/*/report.pdf")
+    text = " ".join(subprocess.check_output(["pdftotext", pdf, "-"], text=True).split())
+    assert all(part in text for part in ("Acme on FrontierHarness Eval", "Median cost per task", "kv-store-grpc"))
+    assert b"file:" not in pdf.read_bytes()
+    project.run("report", *words)
+    assert pdf.exists()
+    project.run("report", *words, "display_rank=true")
+    assert not pdf.exists()
