@@ -79,7 +79,9 @@ class _Stage:
             self.omitted[f"{len(self.omitted)} (name withheld)"] = "its name holds a key"
         elif source.is_symlink() or not source.is_file():
             self.omitted[name] = "a link or a special file"
-        elif "\\" in name or "/.git" in name.lower() or not name.isprintable() or len(name) > MAX_PATH_LENGTH - 128:
+        elif "/.git" in name.lower():
+            self.omitted[name] = "a file that git obeys"
+        elif "\\" in name or not name.isprintable() or len(name) > MAX_PATH_LENGTH - 128:
             self.omitted[name] = "its name is too long or not portable"
         elif self._scrubber.hides_a_key(source):
             self.omitted[name] = "a compressed file that holds a key"

@@ -10,13 +10,14 @@ from pathlib import Path, PurePosixPath
 
 from fhbuild import __version__
 from fhbuild.build.submission import SUBMISSION, SUMS, Submission, broken_seals, derive
-from fhbuild.build.words import plural, printable
-from fhbuild.errors import EvidenceError
+from fhbuild.build.words import printable
+from fhbuild.errors import EvidenceError, FhbuildError
 from fhbuild.evidence.files import MAX_RECORD_BYTES, Unreadable, opened, read_object, regular_files, subfolders
 from fhbuild.evidence.recorded import read_typed
 from fhbuild.records.diff import changes
 from fhbuild.records.results import Candidate
 from fhbuild.records.tries import FORMAT_VERSION
+from fhbuild.report.words import plural
 from fhbuild.store.archive import MAX_BYTES, file_digest, unpack
 
 _LISTED, _NAMED = 50, 3
@@ -39,7 +40,7 @@ def verify(archive: Path) -> None:
             (claimed / name).rename(root / name)
         try:
             candidate = derive(root, submission)
-        except EvidenceError as error:
+        except FhbuildError as error:
             raise _failure(archive, submission, [*problems, str(error).replace(f"{root}/", "")]) from None
         derived = {name: sha256 for name, sha256 in digests.items() if name not in present and name != SUBMISSION}
         problems += _differences(claimed, derived, root, submission)

@@ -16,6 +16,7 @@ from fhbuild.records.tries import COMPLETION, Completion
 from fhbuild.scoring.audit import flag_on
 from fhbuild.scoring.classify import AGENT_TIMEOUT, exception_type
 
+UNREADABLE = "unreadable_evidence"
 _VERIFIER_ERRORS = ("RewardFile", "Verifier", "AddTestsDir", "DownloadVerifierDir")
 _CLOCK_SLACK_SECONDS = 0.05
 """File times come from a coarser clock than the runner's."""
@@ -59,9 +60,10 @@ def flags_of(case: Case) -> tuple[Flag, ...]:
 
 
 def _validity(case: Case) -> Iterator[Flag]:
+    is_lost = case.result.cost_unavailable_reason == UNREADABLE and bool(case.unreadable)
     for error in case.unreadable:
-        yield case.flag("unreadable", "A file cannot be read", error.cause, error.path)
-    if not case.result.is_valid:
+        yield case.flag("unreadable", "A file cannot be read", error.cause, error.path, moves=is_lost)
+    if not (case.result.is_valid or is_lost):
         yield case.flag("invalid", "Invalid, so outside the pass rate", case.result.error or "", None, moves=True)
 
 
@@ -118,7 +120,9 @@ def _reward_files(case: Case) -> Iterator[Flag]:
     summary = "A reward file predates verification"
     for file in case.verification.planted:
         yield case.flag("early_reward", f"{summary}, and was discarded", file.text or "(empty)", file.path)
-    began, verified = (moment(raw.started_at), moment(raw.verifier_started_at)) if raw else (None, None)
+    if raw is None or case.result.calls_source == "ledger":  # Our own files have the time of their collection.
+        return
+    began, verified = moment(raw.started_at), moment(raw.verifier_started_at)
     # A time outside the trial is that of a copy, and says nothing.
     for file in files:
         if began and verified and began.timestamp() <= file.modified_at < verified.timestamp() - _CLOCK_SLACK_SECONDS:

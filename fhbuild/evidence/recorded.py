@@ -64,7 +64,7 @@ def read_recorded(path: Path) -> TrialResult | None:
     if record is None:
         return None
     task_id = (text(record.get("id")) or "").strip()
-    attempt = 1 if record.get("attempt") in (None, "1") else count(record["attempt"])
+    attempt = 1 if record.get("attempt") is None else count(record["attempt"])
     if not task_id or attempt is None:
         raise Unreadable(path, "its attempt is not a whole number" if task_id else "it has no task id")
     known: dict[str, Any] = {name: text(record.get(name)) for name in _TEXTS}

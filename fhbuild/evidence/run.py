@@ -51,18 +51,10 @@ def score_run(
     task_ids, is_on_benchmark = _expected(layout, tries, benchmark)
     selection = select((trial.result for trial in tries.current), set(task_ids), layout.facts.harness)
     supplied = _supplied_audit(layout, tries)
-    rows = supplied_rows(supplied)
-    for key in [(task_id, 1) for task_id in task_ids if task_id in rows and (task_id, 1) in selection.chosen]:
-        selection.chosen[key] = with_supplied(selection.chosen[key], rows[key[0]])
-
     trials = {str(trial.result.evidence): trial for trial in tries.current + tries.set_aside}
-    place = {task_id: index for index, task_id in enumerate(task_ids)}
-    standing = [
-        evolve(trials[str(result.evidence)], result=result)
-        for result in sorted(selection.chosen.values(), key=lambda result: (result.attempt != 1, place[result.id]))
-    ]
+    standing = [evolve(trials[str(each.evidence)], result=each) for each in _standing(selection, task_ids, supplied)]
     trials |= {str(trial.result.evidence): trial for trial in standing}
-    candidate = _candidate(layout, benchmark, task_ids, selection, standing, tries.set_aside)
+    candidate = _candidate(layout, benchmark, task_ids, selection.left_out, standing, tries.set_aside)
     candidate = evolve(
         candidate,
         variant_id=variant_id,
@@ -88,6 +80,13 @@ def _expected(layout: Layout, tries: Tries, benchmark: Benchmark) -> tuple[Seque
     return benchmark.task_ids if is_on_benchmark else own, is_on_benchmark
 
 
+def _standing(selection: Selection, task_ids: Sequence[str], supplied: dict[str, Any]) -> list[TrialResult]:
+    """The try of each cell, by attempt and then in the tasks' order."""
+    rows, place = supplied_rows(supplied), {task_id: index for index, task_id in enumerate(task_ids)}
+    chosen = sorted(selection.chosen.values(), key=lambda result: (result.attempt, place[result.id]))
+    return [with_supplied(result, rows.get(result.id, {})) if result.attempt == 1 else result for result in chosen]
+
+
 def _supplied_audit(layout: Layout, tries: Tries) -> dict[str, Any]:
     """In our own runs that file is derived, and never read."""
     try:
@@ -98,8 +97,8 @@ def _supplied_audit(layout: Layout, tries: Tries) -> dict[str, Any]:
         return {}
 
 
-def _cell(selection: Selection, task_id: str, attempt: int) -> Cell:
-    result = selection.chosen.get((task_id, attempt))
+def _cell(results: dict[tuple[str, int], TrialResult], task_id: str, attempt: int) -> Cell:
+    result = results.get((task_id, attempt))
     if result is None:
         return Cell(id=task_id, attempt=attempt, status="missing")
     return Cell(**{name: getattr(result, name) for name in _CELL_FIELDS})
@@ -131,17 +130,18 @@ def _candidate(
     layout: Layout,
     benchmark: Benchmark,
     task_ids: Sequence[str],
-    selection: Selection,
+    left_out: Sequence[tuple[TrialResult, str]],
     standing: Sequence[ScoredTrial],
     set_aside: Sequence[ScoredTrial],
 ) -> Candidate:
     facts, manifest = _facts(layout, standing), layout.manifest
     label = manifest.harness.label or f"{facts.harness} {facts.version}" if manifest else facts.harness
-    scores = aggregate([_cell(selection, task_id, 1) for task_id in task_ids], name=facts.harness, label=label)
+    results = {(trial.result.id, trial.result.attempt): trial.result for trial in standing}
+    scores = aggregate([_cell(results, task_id, 1) for task_id in task_ids], name=facts.harness, label=label)
     planned = {(task.id, n) for task in manifest.tasks for n in range(2, manifest.attempts + 1)} if manifest else set()
-    later = sorted(key for key in planned | set(selection.chosen) if key[1] != 1)
+    later = sorted(key for key in planned | set(results) if key[1] != 1)
     earlier = [_earlier(trial.result, trial.result.error or "set aside") for trial in set_aside]
-    earlier += [_earlier(result, reason) for result, reason in selection.left_out]
+    earlier += [_earlier(result, reason) for result, reason in left_out]
     headline = [trial.result for trial in standing if trial.result.attempt == 1]
     side_calls = sum(result.side_calls for result in headline)
 
@@ -170,7 +170,7 @@ def _candidate(
         main_cost_usd=with_side_calls("main_cost_usd"),
         run=facts,
         attempts=max((attempt for _, attempt in later), default=1),
-        later_attempts=tuple(_cell(selection, *key) for key in later),
+        later_attempts=tuple(_cell(results, *key) for key in later),
         earlier_tries=tuple(earlier),
         earlier_tries_spent_usd=known_sum(each.spent_usd for each in earlier),
     )

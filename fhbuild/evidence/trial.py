@@ -77,7 +77,7 @@ class TrialReader:
     def lost(self, known: TrialResult, error: Unreadable) -> ScoredTrial:
         self._unreadable.append(error)
         problem = f"{self._relative(error.path)} cannot be read ({error.cause})"
-        return self._described(self._unproven(known, problem, "unreadable_evidence"), None)
+        return self._described(self._unproven(known, problem, flags.UNREADABLE), None)
 
     def from_jobs(self, known: TrialResult) -> ScoredTrial:
         jobs = self._folder / JOBS

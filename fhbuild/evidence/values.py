@@ -1,10 +1,12 @@
 """Values out of other programs' JSON. One of the wrong type is unknown, not an error."""
 
+import re
 from datetime import UTC, datetime
 from typing import Any
 
 _LARGEST = 2**53
 _MAX_DEPTH = 16
+_DECIMAL = re.compile(r"-?[0-9]{1,15}(\.[0-9]+)?")
 
 
 def table(value: object, *keys: str) -> dict[str, Any]:
@@ -23,6 +25,8 @@ def text(value: object) -> str | None:
 
 
 def number(value: object) -> float | None:
+    if isinstance(value, str):
+        return float(value) if _DECIMAL.fullmatch(value) else None
     is_number = isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < _LARGEST
     return float(value) if is_number else None  # type: ignore[arg-type]
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from fhbuild.build.normalize import normalize
 from fhbuild.build.imported import imported_variant
+from fhbuild.build.normalize import normalize
 from fhbuild.config.load import load
 from fhbuild.evidence.run import score_run
 from fhbuild.records.convert import unstructure

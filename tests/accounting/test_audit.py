@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 
 from fhbuild.evidence.stored import audit_lines
-from tests.accounting.runs import CALLS, TASKS, Run, call, kinds, lines, normalized, raised, write
+from tests.accounting.runs import CALLS, FRONTIER, TASKS, Run, call, kinds, lines, normalized, raised, write
 
 ASSERTION = "FAILED test_out.py::test_it - AssertionError: assert 1 == 2\n1 failed in 0.1s\n"
 
@@ -70,6 +70,30 @@ def test_a_reward_written_before_the_verifier_began(run, at, flags):
     os.utime(run.add() / "verifier/reward.txt", (datetime.fromisoformat(f"2026-09-01T{at}Z").timestamp(),) * 2)
 
     assert kinds(run.scored()) == flags
+
+
+def test_the_times_of_our_own_files_say_nothing(run):
+    os.utime(run.add() / "verifier/reward.txt", (datetime.fromisoformat("2026-09-01T10:00:30Z").timestamp(),) * 2)
+    run.meter(map(call, CALLS))
+
+    assert found(run) == {}
+
+
+@pytest.mark.parametrize(("model", "flags"), [("accounts/x/Kimi-K3", set()), ("another-model", {"models"})])
+def test_models(run, model, flags):
+    run.add(TASKS[0])
+    run.add(TASKS[1], agent_info={"model_info": {"name": model}})
+
+    assert kinds(run.scored()) == flags
+
+
+@pytest.mark.parametrize(("table", "flags"), [(FRONTIER.prices.version, set()), ("cheaper", {"prices"})])
+def test_recorded_costs_of_another_price_table(run, table, flags):
+    write(
+        run.cell() / "trial.json", {"id": TASKS[0], "status": "success", "cost_first_cold_usd": 1, "cost_basis": table}
+    )
+
+    assert kinds(run.scored()) == {"unchecked", *flags}
 
 
 def test_a_reward_that_the_runner_found_planted(run):

@@ -59,6 +59,7 @@ def test_imported_evidence_is_only_read_and_its_scores_go_under_out(run, project
     [
         ({"exception_info": raised("AgentTimeoutError")}, "success", 90),
         ({"reward": 0.99}, "failure", 90),
+        ({"reward": "1.0"}, "success", 90),
         ({"reward": None, "calls": None, "exception_info": raised("AgentTimeoutError")}, "failure", 90),
         (
             {"reward": None, "calls": None, "exception_info": raised("AgentTimeoutError"), "agent_execution": None},

@@ -44,9 +44,8 @@ def repacked(archive, files, folder, *, with_new_sums):
 
 
 def exported(project, *words, **options):
-    project.run("export", *words, **options)
-    [archive] = project.folder.glob("runs/exports/*.tar.gz")
-    return archive
+    printed = project.run("export", *words, **options).stdout.split()
+    return project.folder / next(word for word in printed if word.endswith(".tar.gz"))
 
 
 @pytest.fixture(scope="module")
@@ -154,12 +153,12 @@ def test_changed_evidence_is_caught_though_every_copy_of_its_checksum_is_replace
 
 def test_added_and_removed_files_fail_the_command(own, project):
     files = contents(own) | {"report.html": b"30/30"}
-    del files[named(files, "runner.log")]
+    del files[named(files, "egress.jsonl")]
 
     result = project.run("verify", f"evidence={repacked(own, files, project.folder, with_new_sums=False)}", check=False)
 
     assert result.returncode != 0
-    assert "report.html was added" in result.stderr and "runner.log was removed" in result.stderr
+    assert "report.html was added" in result.stderr and "egress.jsonl was removed" in result.stderr
 
 
 def test_a_damaged_archive_is_refused(own, tmp_path):
@@ -178,18 +177,17 @@ def test_every_kind_of_control_travels_with_the_archive(project, tmp_path):
 
     for control in ("other", other.name.rpartition("-")[2], tmp_path / "run", "published/codex"):
         archive = exported(project, *words, f"control={control}")
-        [delta] = project.folder.glob("runs/*/fd-evals-delta.json")
-        files = contents(archive)
-        assert files[named(files, "fd-evals-delta.json")] == delta.read_bytes()
+        report = f"runs/{archive.name.removesuffix('.tar.gz')}/report/REPORT.md"
+        assert contents(archive)[report] == (project.folder / report).read_bytes()
         verify(archive.rename(tmp_path / archive.name))
 
 
 def test_evidence_that_changed_in_the_workspace_is_not_exported(project):
     words = tiny.set_up(project, 1)
     project.run("trials", *words)
-    write(next(project.folder.glob("runs/*/trials/*/runner.log")), "edited")
+    write(next(project.folder.glob("runs/*/trials/*/egress.jsonl")), "edited")
 
     result = project.run("export", *words, check=False)
 
-    assert result.returncode != 0 and "runner.log was changed" in result.stderr
+    assert result.returncode != 0 and "egress.jsonl was changed" in result.stderr
     assert not list(project.folder.glob("runs/exports/*"))
