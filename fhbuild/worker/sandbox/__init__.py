@@ -2,7 +2,7 @@
 
 from fhbuild.worker.sandbox.cgroups import Caps
 from fhbuild.worker.sandbox.handle import Room, Sandbox, release, require_namespaces
-from fhbuild.worker.sandbox.host import SYSTEM_PATH, Interpreter, Mount, ca_variables, lend
+from fhbuild.worker.sandbox.host import SYSTEM_PATH, Interpreter, Mount, ca_variables, lend, warm_up
 
 __all__ = [
     "SYSTEM_PATH",
@@ -15,4 +15,5 @@ __all__ = [
     "lend",
     "release",
     "require_namespaces",
+    "warm_up",
 ]

@@ -1,8 +1,8 @@
 """Memory and process caps, in cgroups beneath the current one where the host lets us make them."""
 
 import os
-from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from attrs import frozen
@@ -41,15 +41,20 @@ class Controller:
         return folder / ("cgroup.procs" if self.is_v2 else "tasks")
 
 
-def controllers() -> Iterator[Controller]:
+@cache
+def controllers() -> list[Controller]:
+    found: list[Controller] = []
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
             _, names, path = line.split(":", 2)
+            if names not in ("", *_V1_FILES):
+                continue
             parent = Path("/sys/fs/cgroup", names, path.lstrip("/"))
             delegated = parent / "cgroup.subtree_control"
             offered = delegated.read_text().split() if delegated.exists() else names.split(",")
             if os.access(parent, os.W_OK):
-                yield from (Controller(name, parent, not names) for name in offered if name in _V1_FILES)
+                found += (Controller(name, parent, not names) for name in offered if name in _V1_FILES)
+    return found
 
 
 def is_host_root() -> bool:

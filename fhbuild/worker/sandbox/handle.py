@@ -20,7 +20,8 @@ from fhbuild.worker.sandbox.cgroups import Caps
 from fhbuild.worker.sandbox.host import Interpreter, Mount
 from fhbuild.worker.sandbox.output import Output
 
-KEEPER = Path(__file__).with_name("keeper.py")
+# Imported rather than run, so that its compiled form is used.
+_KEEPER = f"import sys; sys.path.append({os.path.dirname(__file__)!r}); import keeper; keeper.run()"
 LOCK = "sandbox.lock"
 """Held while any process of the sandbox lives. It lists the sandbox's cgroups."""
 DEFAULT_LOG_BYTES = 1 << 30
@@ -146,7 +147,7 @@ class Sandbox:
                 ]
                 rooms.append((channel, mounts, *self._cap(lock, len(channels) - index)))
             keeper = subprocess.Popen(
-                [sys.executable, "-I", "-S", KEEPER],
+                [sys.executable, "-I", "-S", "-c", _KEEPER],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},

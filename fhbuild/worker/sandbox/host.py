@@ -5,6 +5,7 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 
 from attrs import frozen
@@ -61,16 +62,19 @@ class Interpreter:
         executable = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
         return cls(executable, Path(sysconfig.get_path("stdlib")))
 
-    def mounts(self) -> Iterator[Mount]:
-        """One in a home folder comes without that folder, and without the packages installed in it."""
-        if self.executable.is_relative_to("/usr"):
-            return
-        prefix = self.executable.parent.parent
-        parts = (self.executable, prefix / "lib", prefix / "lib64", prefix / "include" / self.library.name)
-        yield from (Mount.of_host(part) for part in parts if part.exists())
-        yield from (Mount(None, str(folder)) for folder in prefix.glob("lib*/python*/site-packages"))
+
+@cache
+def _interpreter_mounts(python: Interpreter) -> tuple[Mount, ...]:
+    """One in a home folder comes without that folder, and without the packages installed in it."""
+    if python.executable.is_relative_to("/usr"):
+        return ()
+    prefix = python.executable.parent.parent
+    parts = (python.executable, prefix / "lib", prefix / "lib64", prefix / "include" / python.library.name)
+    packages = (Mount(None, str(folder)) for folder in prefix.glob("lib*/python*/site-packages"))
+    return (*(Mount.of_host(part) for part in parts if part.exists()), *packages)
 
 
+@cache
 def ca_variables() -> dict[str, str]:
     paths = {name: os.environ.get(name, "") for name in CA_VARIABLES}
     return {name: os.path.realpath(path) for name, path in paths.items() if os.path.exists(path)}
@@ -94,22 +98,31 @@ def lay_out(root: Path, fixed: Path) -> None:
             (folder / name).write_text(text)
 
 
-def system_mounts(root: Path, fixed: Path, private: Iterable[Path], interpreters: Iterable[Interpreter]) -> list[Mount]:
+@cache
+def _common_mounts() -> tuple[Mount, ...]:
     shown = ["/usr", *(f"/{name}" for name in _TOP_FOLDERS if name not in usr_links())]
     shown += [path for pattern in _ETC for path in glob.glob(f"/etc/{pattern}")]
     mounts = [Mount.of_host(path) for path in shown if os.path.exists(path)]
-    mounts += [Mount(fixed / name, f"/etc/{name}") for name in _FIXED_FILES]
-    mounts += [Mount(fixed / "tools", TOOLS), *(Mount(None, path) for path in ("/dev", "/dev/pts", "/dev/shm"))]
-    mounts += [Mount.of_host(f"/dev/{name}") for name in _DEVICES]
+    mounts += [Mount(None, path) for path in ("/dev", "/dev/pts", "/dev/shm")]
+    return (*mounts, *(Mount.of_host(f"/dev/{name}") for name in _DEVICES))
+
+
+def warm_up() -> None:
+    """For a process that forks workers, so that none of them has to look at the host again."""
+    _common_mounts()
+    _interpreter_mounts(Interpreter.current())
+    ca_variables()
+
+
+def system_mounts(root: Path, fixed: Path, private: Iterable[Path], interpreters: Iterable[Interpreter]) -> list[Mount]:
     package = Path(fhbuild.__file__).parent  # It has the starter tasks' tests, and so has a checkout's history.
     ours = package.parent if package.with_name(".git").exists() else package
-    hidden = {path.resolve() for path in (Path.home(), ours, *private)}
-    hidden |= {Path(path) for path in _SETTINGS_IN_USR}
-    mounts += list(_masks(mounts, hidden))
+    hidden = {Path(path).resolve() for path in (Path.home(), ours, *private, *_SETTINGS_IN_USR)}
+    mounts = [*_common_mounts(), *_masks(_common_mounts(), hidden), Mount(fixed / "tools", TOOLS)]
+    mounts += [Mount(fixed / name, f"/etc/{name}") for name in _FIXED_FILES]
     if os.path.isdir("/usr/src"):  # Images often work in /usr/src/app.
         mounts.append(Mount(root / "usr/src", "/usr/src", is_writable=True))
-    for interpreter in {Interpreter.current(), *interpreters}:
-        own = list(interpreter.mounts())
+    for own in map(_interpreter_mounts, {Interpreter.current(), *interpreters}):
         mounts += [*own, *_masks(own, hidden - {Path(mount.target) for mount in own})]
     return mounts + lend(map(Path, ca_variables().values()))
 
@@ -122,9 +135,10 @@ def lend(paths: Iterable[Path]) -> list[Mount]:
 
 def _masks(mounts: Iterable[Mount], hidden: Iterable[Path]) -> Iterator[Mount]:
     """Empty folders over whatever `mounts` would show of `hidden`."""
-    folders = [path for path in hidden if str(path) not in _NEEDED and path.is_dir()]
+    folders = {f"{path}/": path for path in hidden if str(path) not in _NEEDED and path.is_dir()}
     for mount in mounts:
         if mount.source:
-            shown = {folder for folder in folders if f"{folder}/".startswith(f"{mount.source}/")}
+            top = f"{mount.source}/"
+            shown = {folder for name, folder in folders.items() if name.startswith(top)}
             outermost = (folder for folder in shown if shown.isdisjoint(folder.parents))
             yield from (Mount(None, str(mount.target / folder.relative_to(mount.source))) for folder in outermost)

@@ -294,9 +294,12 @@ def main() -> None:
     for descriptor in (*listeners, *(room[0] for room in rooms)):
         os.close(descriptor)
     os.wait()  # Holding the lock, which is thereby free only once every process inside is gone.
+    for room in rooms:  # Also when the worker was killed, and no command comes to clear up after it.
+        for path in room[2]:
+            libc.rmdir(os.fsencode(os.path.dirname(path)))
 
 
-if __name__ == "__main__":
+def run() -> None:
     try:
         main()
     finally:
