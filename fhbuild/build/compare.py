@@ -32,7 +32,8 @@ def compare(variants: Sequence[Variant]) -> bool:
         if _has_control(variant):
             run = scored(variant)
             found[variant] = comparison_of(variant, run)
-            write_fdevals(variant, run)
+            if variant.settings.control is None:  # `normalize` knows nothing of a sweep's own controls.
+                write_fdevals(variant, run)
     return _conclude(found)
 
 
@@ -103,7 +104,9 @@ def _conclude(found: dict[Variant, Comparison | None]) -> bool:
 
 
 def _document(variant: Variant, comparison: Comparison | None, verdict: Verdict) -> dict[str, object]:
-    document = {"variant_id": variant.id, "verdict": verdict.text, **unstructure(verdict)}
+    is_rehearsal = variant.manifest.provider.is_rehearsal if variant.manifest else None
+    rehearsal = comparison.candidate.rehearsal if comparison else is_rehearsal
+    document = {"variant_id": variant.id, "rehearsal": rehearsal, "verdict": verdict.text, **unstructure(verdict)}
     if verdict.p_value is None:
         document |= {"wins": None, "losses": None}
     if comparison is None:

@@ -119,7 +119,11 @@ def _judged(rule: _Rule, subjects: Sequence[_Subject], differing: Sequence[Diffe
     findings: list[tuple[RuleState, str]] = [
         ("broken", f"{each.key} differs (run: {each.candidate}; control: {each.control})") for each in own
     ]
-    findings += [(state, f"{each.role} {text}") for each in subjects for state, text in rule.check(each)]
+    roles: dict[tuple[RuleState, str], str] = {}
+    for subject in subjects:
+        for finding in rule.check(subject):
+            roles[finding] = "each side" if finding in roles else subject.role
+    findings += [(state, f"{role} {text}") for (state, text), role in roles.items()]
     if rule.shared and len(subjects) == 1 and not findings:
         findings.append(("unknown", "there is no control"))
     states = {state for state, _ in findings}

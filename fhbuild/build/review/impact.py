@@ -130,10 +130,13 @@ class Assessor:
         edited = set(old.tasks) - set(new.tasks)
         kept_ids = {task.id for task in new.tasks}
         for folder, manifest in self._runs.items():
-            if not _is_of(subject, old, manifest):
+            if not _shares(subject.group, old, manifest):
                 continue
             held = flattened(conditions(manifest))
-            is_moved = any(held.get(change.key) == change.before for change in moved)
+            is_moved = any(
+                held.get(change.key) == change.before and _shares(change.key.partition(".")[0], old, manifest)
+                for change in moved
+            )
             lost = [
                 (manifest, task)
                 for task, attempt in _trials(manifest).values()
@@ -150,9 +153,9 @@ class Assessor:
                 )
 
 
-def _is_of(subject: Subject, old: Manifest, stored: Manifest) -> bool:
-    """Whether a run was made with the subject's choice. A manifest holds values, not the names of files."""
-    match subject.group:
+def _shares(part: str, old: Manifest, stored: Manifest) -> bool:
+    """Whether a run was made with the same choice for a group. A manifest holds values, not the names of files."""
+    match part:
         case "harness":
             return stored.harness.name == old.harness.name
         case "provider":
@@ -161,4 +164,6 @@ def _is_of(subject: Subject, old: Manifest, stored: Manifest) -> bool:
             return stored.runtime.kind == old.runtime.kind
         case "experiment":
             return configured(stored) == configured(old)
-    return bool(getattr(stored, subject.group) == getattr(old, subject.group))
+        case "benchmark" | "prices":
+            return stored.benchmark.name == old.benchmark.name
+    return bool(getattr(stored, part) == getattr(old, part))
