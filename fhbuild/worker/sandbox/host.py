@@ -117,7 +117,7 @@ def warm_up() -> None:
 def system_mounts(root: Path, fixed: Path, private: Iterable[Path], interpreters: Iterable[Interpreter]) -> list[Mount]:
     package = Path(fhbuild.__file__).parent  # It has the starter tasks' tests, and so has a checkout's history.
     ours = package.parent if package.with_name(".git").exists() else package
-    hidden = {Path(path).resolve() for path in (Path.home(), ours, *private, *_SETTINGS_IN_USR)}
+    hidden = {path.resolve() for path in (Path.home(), ours, *private, *map(Path, _SETTINGS_IN_USR))}
     mounts = [*_common_mounts(), *_masks(_common_mounts(), hidden), Mount(fixed / "tools", TOOLS)]
     mounts += [Mount(fixed / name, f"/etc/{name}") for name in _FIXED_FILES]
     if os.path.isdir("/usr/src"):  # Images often work in /usr/src/app.
