@@ -17,7 +17,9 @@ Json = dict[str, Any]
 
 def read_fdevals(path: Path, role: Literal["baseline", "current"]) -> Side:
     """A run summary or the comparer's input. Of a file that holds both roles, the one asked for."""
-    whole = read_object(path.resolve()) or {}
+    whole = read_object(path.resolve())
+    if whole is None:
+        raise EvidenceError(f"{path} does not exist; check the path")
     document = table(whole, role) or whole
     tasks = [_task(item, path) for item in tables(document.get("task_results") or document.get("results"))]
     if not tasks:
