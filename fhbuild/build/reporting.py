@@ -103,7 +103,8 @@ def _sweep(variants: Sequence[Variant], folder: Path) -> tuple[list[Entrant], li
             current=entrants[later],
             baseline=entrants[earlier],
             verdict=mirrored(verdict),
-            is_matched=conditions[earlier] is not None and conditions[earlier] == conditions[later],
+            is_matched=ordered[later].control is ordered[earlier] and entrants[later].scores.comparable,
+            same_conditions=conditions[earlier] is not None and conditions[earlier] == conditions[later],
             comparison=explained.get((ordered[earlier].id, ordered[later].id)),
         )
         for (earlier, later), verdict in pairwise(list(scores.values())).items()

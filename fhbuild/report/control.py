@@ -18,6 +18,12 @@ def verdict_text(verdict: Verdict, note: str = "") -> Text:
     return Text(verdict.text, note=note, tone=tones.get(verdict.outcome, ""))
 
 
+def match_text(is_matched: bool, same_conditions: bool) -> Text:
+    if is_matched:
+        return Text("Matched", tone="good")
+    return Text("Unmatched", note="same conditions" * same_conditions, tone="warn")
+
+
 def basis(verdict: Verdict) -> str:
     excluded = verdict.excluded_tasks and f"{verdict.excluded_tasks} excluded"
     return joined(_TESTS[verdict.test], verdict.test and plural(verdict.paired_tasks, "paired task"), excluded)
@@ -62,11 +68,7 @@ def _rules(comparability: Comparability) -> list[Block]:
 
 def control_section(comparison: Comparison, links: Links, *, with_bars: bool) -> Section:
     comparability = comparison.comparability
-    match = Text(
-        comparability.label,
-        note="same conditions" * comparability.same_conditions,
-        tone="good" if comparability.comparable else "warn",
-    )
+    match = match_text(comparability.comparable, comparability.same_conditions)
     labels: list[Entry] = [verdict_text(comparison.verdict, basis(comparison.verdict)), match]
     labels += [comparison.cost.text] if comparison.cost else []
     blocks: list[Block] = [Labels(labels), *([side_bars(comparison)] if with_bars else [])]

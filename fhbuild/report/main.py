@@ -47,7 +47,12 @@ def _status(subject: Subject) -> list[Entry]:
         standing.kind == "apart" and not candidate.benchmark and "Outside the benchmark",
         candidate.run.methodology_comparable and not candidate.comparable and "Claims comparability",
         subject.comparison
-        and verdict_text(subject.comparison.verdict, f"against {shortened(subject.comparison.control.label, 60)}"),
+        and verdict_text(
+            subject.comparison.verdict,
+            joined(
+                f"against {shortened(subject.comparison.control.label, 60)}", subject.comparison.comparability.label
+            ),
+        ),
     ]
     return [label for label in labels if label]
 

@@ -8,6 +8,8 @@ from fhbuild.report.words import joined, line
 
 # A formula needs a dollar sign with no digit after it, so amounts stay as they are.
 _SYNTAX = re.compile(r"[\\`*\[\]|~#]|^[-+](?= )|(?<![^\W_])_|_(?![^\W_])|\$(?!\d)|(?<=www)\.|:(?=//)")
+_LINE = 120
+"""Labels longer than this in all become a list."""
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
@@ -51,7 +53,8 @@ def _block(block: Block) -> str:
         case Facts(items):
             return _table(Table(("Item", "Value"), [Row(item) for item in items]))
         case Labels(labels):
-            return " • ".join(map(_entry, labels))
+            shown = list(map(_entry, labels))
+            return " • ".join(shown) if sum(map(len, shown)) < _LINE else "\n".join(f"- {label}" for label in shown)
         case Heading(text):
             return f"### {_escaped(text)}"
     raise TypeError(f"{type(block).__name__} belongs to a trial's page, which has no Markdown form")

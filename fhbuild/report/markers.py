@@ -35,8 +35,9 @@ _POLYGONS = {
 }
 
 
-def nth_marker(colour: int, shape: int) -> Marker:
-    return Marker(_SHAPES[shape % len(_SHAPES)], _COLOURS[colour % len(_COLOURS)])
+def nth_marker(index: int) -> Marker:
+    """Seven colours and five shapes give 35 before one repeats."""
+    return Marker(_SHAPES[index % len(_SHAPES)], _COLOURS[index % len(_COLOURS)])
 
 
 def outline(shape: Shape, x: float, y: float, size: float) -> str:

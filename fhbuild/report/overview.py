@@ -8,7 +8,7 @@ from fhbuild.records.benchmark import Benchmark
 from fhbuild.records.comparison import REHEARSAL
 from fhbuild.records.convert import unstructure
 from fhbuild.report import metrics
-from fhbuild.report.control import basis, changed_tasks, verdict_text
+from fhbuild.report.control import basis, changed_tasks, match_text, verdict_text
 from fhbuild.report.files import INDEX, Files, page_files
 from fhbuild.report.main import BRAND, source, tasks_title
 from fhbuild.report.markers import nth_marker
@@ -30,7 +30,7 @@ def _markers(entrants: Sequence[Entrant]) -> tuple[Markers, list[tuple[Marker, s
     groups = grouped(entrants, lambda entrant: entrant.model)
     if len(groups) == 1:
         groups = grouped(entrants, lambda entrant: entrant.harness)
-    legend = [(nth_marker(index, index), name) for index, name in enumerate(groups)]
+    legend = [(nth_marker(index), name) for index, name in enumerate(groups)]
     return {entrant: marker for marker, name in legend for entrant in groups[name]}, legend
 
 
@@ -130,8 +130,8 @@ def _matrix(cohort: Sequence[Entrant]) -> Section | None:
 
 def _verdict_row(pair: Pair) -> Row:
     sides = [Text(side.name, href=_link(side)) for side in (pair.current, pair.baseline)]
-    conditions = Text("Same conditions", tone="muted") if pair.is_matched else Text("Unmatched", tone="warn")
-    return Row([*sides, verdict_text(pair.verdict, basis(pair.verdict)), conditions])
+    match = match_text(pair.is_matched, pair.same_conditions)
+    return Row([*sides, verdict_text(pair.verdict, basis(pair.verdict)), match])
 
 
 def _verdicts(pairs: Sequence[Pair]) -> Section:
@@ -148,14 +148,15 @@ def _verdicts(pairs: Sequence[Pair]) -> Section:
     if len(pairs) > _MOST_VERDICTS:
         rows.append(Row([Text(f"All {len(pairs)} pairs: {VERDICTS}", href=VERDICTS)], "heading"))
     blocks: list[Block] = [Labels(labels), Table(["Current", "Baseline", "Verdict", "Conditions"], rows)]
-    return Section("verdicts", "Pairwise verdicts", blocks if pairs else [Labels(["No pair to compare"])])
+    return Section("verdicts", "Pairwise verdicts", blocks)
 
 
 def _differences(pairs: Sequence[Pair]) -> Section | None:
     blocks: list[Block] = []
     for pair in pairs:
         if comparison := pair.comparison:
-            blocks += [Labels([badges(comparison), verdict_text(pair.verdict)]), side_bars(comparison)]
+            match = match_text(pair.is_matched, pair.same_conditions)
+            blocks += [Labels([badges(comparison), verdict_text(pair.verdict), match]), side_bars(comparison)]
             blocks += [*changes(comparison), *changed_tasks(comparison, pair.current.links, pair.baseline.links)]
     return Section("harness", "Harness differences", blocks) if blocks else None
 
@@ -196,7 +197,8 @@ def overview_files(entrants: Sequence[Entrant], pairs: Sequence[Pair], benchmark
             "current": pair.current.scores.variant_id,
             "baseline": pair.baseline.scores.variant_id,
             "rehearsal": pair.current.scores.rehearsal or pair.baseline.scores.rehearsal,
-            "same_conditions": pair.is_matched,
+            "same_conditions": pair.same_conditions,
+            "matched": pair.is_matched,
             "verdict": pair.verdict,
         }
         for pair in pairs

@@ -36,7 +36,9 @@ def _facts(candidate: Candidate, manifest: Manifest | None) -> Facts:
     resources = (f"{built[key]} {unit}" for key, unit in units.items() if built.get(key))
     always = {
         "Run id": run.run_id,
-        "Golden checkpoint": ", ".join(run.checkpoints) or run.checkpoint,
+        "Golden checkpoint": run.checkpoint
+        if run.checkpoint and len(run.checkpoints) < 2
+        else ", ".join(run.checkpoints),
         "Model": f"None, priced as {run.model}" if run.rehearsal else run.model,
         "Provider": run.provider,
         "Runtime": joined(manifest and manifest.runtime.kind, *resources),

@@ -13,6 +13,8 @@ from fhbuild.report.markers import REFERENCE, STAR, nth_marker
 from fhbuild.report.view import Marker, Point
 from fhbuild.report.words import dollars, joined, percent
 
+_LEAST_USD = 1e-12
+
 
 @frozen
 class Standing:
@@ -63,14 +65,14 @@ def baseline_markers(baselines: Sequence[Baseline]) -> dict[str, Marker]:
     names = [baseline.name for baseline in baselines]
     others = [name for name in names if name not in REFERENCE]
     known = {name: marker for name, marker in REFERENCE.items() if name in names}
-    return known | {name: nth_marker(index, index) for index, name in enumerate(others)}
+    return known | {name: nth_marker(index) for index, name in enumerate(others)}
 
 
 def point_of(
     scores: Scores, marker: Marker = STAR, *, name: str = "", note: str = "", counts: bool = True
 ) -> Point | None:
     """None without a pass rate and a cost above zero, which a logarithmic axis needs."""
-    if scores.pass_rate is None or not scores.display_cost_per_pass:
+    if scores.pass_rate is None or not scores.display_cost_per_pass or scores.display_cost_per_pass < _LEAST_USD:
         return None
     return Point(
         name=name or scores.label,

@@ -28,11 +28,11 @@ class Entrant:
 
     @property
     def harness(self) -> str:
-        return shortened(self.scores.label, 80)
+        return self.scores.label
 
     @property
     def model(self) -> str:
-        return shortened(self.scores.model or "unknown-model", 80)
+        return self.scores.model or "unknown-model"
 
     @property
     def cohort(self) -> tuple[bool, frozenset[str]]:
@@ -45,7 +45,9 @@ class Pair:
     current: Entrant
     baseline: Entrant
     verdict: Verdict
+    same_conditions: bool
     is_matched: bool
+    """The baseline is the control that makes the current side comparable."""
     comparison: Comparison | None = None
     """In full, for the few pairs whose difference the page explains."""
 

@@ -175,3 +175,10 @@ def test_every_published_job_folder_has_a_working_report(conformance, tmp_path):
         page = reported(job, tmp_path / job.name)
         assert_links_resolve(page.path.parent)
         assert "Outside the benchmark" in page.text
+
+
+def test_an_undeclared_tool_on_the_wire_is_pointed_out(tmp_path):
+    run = Run(tmp_path, harness_config={"harness_id": "acme", "tools_available": [{"name": "read"}, {"name": "grep"}]})
+    run.add(calls=None)
+    run.meter([call((9, 0, 9), tools=("read", "shell"))])
+    assert "Offered, not declared shell Declared, never offered grep" in reported(run.folder, tmp_path).text

@@ -31,6 +31,7 @@ def test_a_sweep_shows_the_gap_and_its_cause(alignment):
     for task in ("starter/close-ticket", "starter/query-inventory"):
         assert page.row("harness", task)[1].startswith("http_request {")
     assert page.rows["verdicts"][1][2].startswith("Not distinguishable · 0 wins, 2 losses · p 0.50")
+    assert page.rows["verdicts"][1][3] == "Unmatched · same conditions"
 
 
 def test_a_run_alone_shows_its_denied_calls(alignment):
