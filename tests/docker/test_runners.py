@@ -81,3 +81,22 @@ def test_a_runners_own_agent_is_metered_in_a_no_network_task(project, engine, ru
     assert (agent["name"], agent["version"]) == ("codex", "0.148.0")
     assert (trial["status"], trial.exception) == ("success", None)
     assert trial["turns"] >= 2
+
+
+def test_an_outer_overlay_reaches_both_containers_and_apts_hosts_are_the_images(project, engine):
+    """Runta's certificates come this way."""
+    bundle = project.write("bundle.crt", "trusted\n")
+    main = {"volumes": [f"{bundle}:/etc/bundle.crt:ro"], "environment": {"SSL_CERT_FILE": "/etc/bundle.crt"}}
+    project.env["FHBUILD_COMPOSE_OVERLAY"] = str(
+        project.write("overlay.yaml", json.dumps({"services": {"main": main}}))
+    )
+    separate = '[verifier]\nenvironment_mode = "separate"'
+    rig.write_task(project, "ca", "cp $SSL_CERT_FILE /logs/agent", "grep trusted $SSL_CERT_FILE", settings=separate)
+
+    trial = rig.run(project, engine, "harness=tiny", "tasks.path=tasks", "egress.registries=[apt]")["ca"]
+
+    assert (trial["status"], trial.text("agent/bundle.crt")) == ("success", "trusted\n")
+    hosts = json.loads((trial.folder / "try.json").read_text())["allowed_hosts"]
+    sources = engine.docker("run", "--rm", "--network=none", BASE_IMAGE, "grep", "-r", "://", "/etc/apt")
+    assert hosts
+    assert all(host in sources for host in hosts)
