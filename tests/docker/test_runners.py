@@ -60,12 +60,14 @@ def test_a_custom_command_is_confined_and_never_retried(project, engine):
     assert (trial.folder / "runner.log").read_text().startswith("tiny custom\n")
 
 
-def test_a_command_that_starts_no_trial_is_blamed(project, engine):
+def test_a_command_that_selects_another_task_runs_nothing(project, engine):
     rig.write_task(project, "custom")
-    words = ["harness=tiny", "tasks.path=tasks", "runtime.runner_command='harbor run --no-such-flag'"]
+    rig.write_task(project, "other", folder="elsewhere")
+    command = f"harbor run -p {project.folder}/elsewhere/other -a {{harness}} -o {{jobs}}"
+    words = ["harness=tiny", "tasks.path=tasks", f"runtime.runner_command='{command}'"]
     trial = rig.run(project, engine, *words, check=False)["custom"]
     assert trial["status"] == "infra_invalid"
-    assert "runtime.runner_command ended with status 2" in trial["error"]
+    assert "runtime.runner_command ended with status 1 before its trial began: it selects other" in trial["error"]
 
 
 @pytest.mark.parametrize("runner", ["harbor", "pier"])

@@ -53,5 +53,5 @@ async def running(words: list[str], log: Path) -> AsyncIterator[asyncio.subproce
 
 def log_tail(log: Path) -> str:
     with log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - 500))
+        file.seek(max(0, log.stat().st_size - 2000))
         return last_line(file.read().decode(errors="replace"))

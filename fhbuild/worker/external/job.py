@@ -16,7 +16,9 @@ from fhbuild.store.content import read_text
 from fhbuild.store.files import remove_tree
 from fhbuild.worker.external import anchor, images, logs
 from fhbuild.worker.external.adapter.compose import MAIN, task_services
-from fhbuild.worker.external.leftovers import ALL_GONE, remove_leftovers
+from fhbuild.worker.external.adapter.plan import REFUSAL
+from fhbuild.worker.external.engine import log_tail
+from fhbuild.worker.external.leftovers import ALL_GONE, IMAGES_LOG, remove_leftovers
 from fhbuild.worker.external.planning import make_plan, mirror_window
 from fhbuild.worker.external.process import RunnerProcess, runner_process
 from fhbuild.worker.trial import Trial
@@ -37,7 +39,7 @@ async def _start(trial: Trial, stack: AsyncExitStack) -> RunnerProcess:
     manifest, name, log = trial.spec.manifest, trial.spec.record.name, trial.evidence / LOG
     services = [MAIN, *(service for context in images.contexts(trial.task) for service in task_services(context))]
     runner = await stack.enter_async_context(runner_process(trial, _task_folder(trial), log))
-    main_images, trial.image_digests = await images.prepare(manifest, trial.task, name, log)
+    main_images, trial.image_digests = await images.prepare(manifest, trial.task, name, log.with_name(IMAGES_LOG))
     port = await _serve_on_host(trial) if manifest.harness.agent else 0
     inner = await stack.enter_async_context(anchor.listener(name, port, services, trial.scratch, log))
     plan = make_plan(trial, inner.getsockname()[1], services, main_images)
@@ -57,7 +59,8 @@ async def _play(trial: Trial, runner: RunnerProcess) -> int:
             helper.cancel()
     if trial.gateway.phase == "restore":
         which = "runtime.runner_command" if manifest.runtime.runner_command else manifest.runner_of(trial.spec.task)
-        raise SetupError(f"{which} ended with status {status} before its trial began; see {LOG}")
+        reason = log_tail(trial.evidence / LOG).partition(REFUSAL)[2] or f"see {LOG}"
+        raise SetupError(f"{which} ended with status {status} before its trial began: {reason}")
     trial.enter("collect")
     return status
 

@@ -1,6 +1,7 @@
 """Removing what a try made in Docker, found by the try's name alone. Pulled images are the user's, and stay."""
 
 import os
+import re
 from pathlib import Path
 
 from fhbuild.worker.external.adapter.plan import TRY_LABEL
@@ -9,6 +10,7 @@ from fhbuild.worker.external.engine import attempt, docker
 
 ALL_GONE = "docker.clean"
 """In a worker's folder: its runner ended by itself and the engine was cleared, so nobody need look again."""
+IMAGES_LOG = "images.log"
 _ROUNDS = 5
 _TAKE_BACK = """\
 import os
@@ -26,6 +28,7 @@ def remove_leftovers(name: str, evidence: Path) -> None:
     if _has_foreign_files(evidence):
         docker(*host_python(name, ["--rm", *bind(evidence.resolve(), "/evidence", writable=True)], _TAKE_BACK))
     _remove_all("image", ["--filter", label], ["--force"])
+    _remove_stages(evidence / IMAGES_LOG)
     _remove_all("volume", ["--filter", f"name=^{name}-"], [])
 
 
@@ -36,6 +39,15 @@ def _remove_all(kind: str, selection: list[str], how: list[str]) -> None:
         if not found:
             return
         (attempt if rounds_left else docker)(kind, "rm", *how, *found)
+
+
+def _remove_stages(log: Path) -> None:
+    """The old builder labels only its last image. Those of earlier stages, or of a failed build, are in its output."""
+    steps = re.split(r"(?m)^Step \d+/\d+ : ", log.read_text(errors="replace"))[1:] if log.exists() else []
+    own = (step for step in steps if not step.upper().startswith("FROM "))
+    made = {image for step in own for image in re.findall(r"(?m)^ ---> ([0-9a-f]{12})$", step)[-1:]}
+    if made and (left := made.intersection(docker("image", "ls", "--quiet", "--filter", "dangling=true").split())):
+        attempt("image", "rm", *left)
 
 
 def _has_foreign_files(evidence: Path) -> bool:

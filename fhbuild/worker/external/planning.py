@@ -61,6 +61,7 @@ def make_plan(trial: Trial, port: int, services: list[str], main_images: dict[st
     has_limit_by_step = trial.task.steps and not manifest.limits.agent_timeout_seconds
     return Plan(
         name=name,
+        task=trial.spec.task.name,
         scratch=str(trial.scratch),
         anchor=anchor_name(name),
         images=main_images,

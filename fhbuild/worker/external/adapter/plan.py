@@ -7,12 +7,15 @@ LINK_VARIABLE = "FHBUILD_LINK"
 """Holds the descriptor of a socket to the worker."""
 TRY_LABEL = "fhbuild.try"
 """Marks every container and image that a try makes; its value is the try's name."""
+REFUSAL = "refused: "
+"""Starts the last line of a runner that would not begin the trial."""
 DEFAULT_WORKDIR = "/app"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     name: str
+    task: str
     scratch: str
     anchor: str
     """The container whose network all others share."""

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fhbuild.worker.external.adapter import link
+from fhbuild.worker.external.adapter.plan import REFUSAL
 from fhbuild.worker.external.adapter.supervisor import Supervisor
 
 _ONE_TRY = ["--max-retries", "0", "--n-attempts", "1", "--n-concurrent", "1", "--yes"]
@@ -22,11 +23,15 @@ def run_command_line(
     create = trial_class.create
 
     async def create_supervised(config: Any) -> Any:
+        selected = config.task.get_task_id().get_name().rpartition("/")[2]
+        if link.phase != "restore" or selected != link.plan().task:
+            sys.exit(f"{REFUSAL}it selects {selected}; select {{task}} alone, once")
         _configure(config, face)
-        if link.phase != "restore":
-            sys.exit("runtime.runner_command selects more than one task; select {task} alone")
+        try:
+            trial = await create(config)
+        except (ValueError, TypeError, OSError) as error:  # Such as a task or an agent option that it does not accept.
+            sys.exit(REFUSAL + " ".join(str(error).split())[:400])
         await link.enter("setup")
-        trial = await create(config)
         trial.add_hook(events.VERIFICATION_START, Supervisor(*parts(trial)).clear_planted)
         return trial
 
