@@ -10,6 +10,7 @@ import pytest
 
 from fhbuild.store.cache import user_cache
 from tests import tiny
+from tests.crashes import assert_no_key
 from tests.docker_engine import Engine
 from tests.provider import KEY, Provider
 from tests.ray_cluster import Cluster
@@ -35,17 +36,12 @@ def wait_for(condition, process):
 def set_up_sweep(project):
     _, tasks = tiny.set_up(project, TASKS)
     project.write("conf/harness/twice.yaml", tiny.HARNESS.format(name="twice") + 'env: {CALLS: "2"}\n')
-    return ["fhbuild", "normalize", "harness=tiny,twice", tasks]
+    return ["fhbuild", "report", "harness=tiny,twice", tasks]
 
 
 def outcomes(out):
     trials = {path.relative_to(out): json.loads(path.read_text()) for path in out.glob("*/trials/*/trial.json")}
     return {path: [trial[key] for key in OUTCOME] for path, trial in trials.items()}
-
-
-def files_holding_the_key(folder):
-    files = (path for path in folder.rglob("*") if path.is_file() and not path.is_symlink())
-    return [path for path in files if KEY.encode() in path.read_bytes()]
 
 
 def cluster_state(cluster):
@@ -90,7 +86,7 @@ def test_a_sweep_gives_the_results_of_one_machine_when_a_node_and_then_the_contr
     held, records = cluster_state(cluster)
     assert (held, head.tries()) == ([], [])
     assert "launch" in records and KEY not in records
-    assert files_holding_the_key(project.folder.parent) == []
+    assert_no_key(project.folder.parent)
 
 
 @pytest.mark.ray

@@ -4,13 +4,13 @@ import pytest
 
 from tests import tiny
 from tests.provider import KEY, Provider
-from tests.runta_standin import StandIn
+from tests.runta_standin import runta  # noqa: F401
 
 
 class Tenancy:
     """A project with tiny tasks, a Runta tenant and a provider, and what must hold of them whatever goes wrong."""
 
-    def __init__(self, project, runta, provider):
+    def __init__(self, project, runta, provider):  # noqa: F811
         self.project, self.runta, self.provider = project, runta, provider
         self.env = {**runta.env, **provider.env}
         self.words = [*runta.overrides, *provider.overrides]
@@ -59,6 +59,6 @@ def holding_key(folder):
 
 
 @pytest.fixture
-def tenancy(project, tmp_path_factory):
-    with StandIn(tmp_path_factory.mktemp("runta")) as runta, Provider(commands=[]) as provider:
+def tenancy(project, runta):  # noqa: F811
+    with Provider(commands=[]) as provider:
         yield Tenancy(project, runta, provider)

@@ -28,25 +28,25 @@ def test_a_failed_build_keeps_its_runtime_and_the_next_one_starts_clean(tenancy)
 
     runta.faults.failed_checkpoint = 1
     assert "snapshot_failed" in tenancy.failure("normalize")
-    [kept] = set(runta.live()) - {broken}
+    [kept] = runta.live()
+    assert kept != broken
     assert runta.shell(kept, "test -s /work/manifest.json").returncode == 0
 
     tenancy.run("normalize", env=runta.env)  # The key is stored by now.
-    assert runta.live() == [broken]
-    assert tenancy.project.candidate()["successful"] == 1
-    assert f"removed Runta runtime {broken}" in tenancy.run("prune").stdout
-    assert (runta.live(), runta.checkpoints, tenancy.breaches) == ([], {}, [])
+    tenancy.assert_sound(trials=1)
 
 
-def test_a_checkpoint_that_was_deleted_is_built_again_and_a_slow_one_times_out(tenancy):
+def test_a_checkpoint_that_was_deleted_is_built_again_and_a_slow_one_is_waited_for_again(tenancy):
     runta = tenancy.runta
     tenancy.set_up()
     tenancy.run("checkpoint")
     runta.checkpoints.clear()
     runta.faults.checkpoint_after_seconds = 3
     output = tenancy.failure("checkpoint", "runtime.checkpoint_timeout_seconds=0.01")
-    assert "raise runtime.checkpoint_timeout_seconds" in output
+    assert "runtime.checkpoint_timeout_seconds" in output
     assert runta.live() == [runta.created[1]["display_name"]]
+    tenancy.run("checkpoint")
+    assert (len(runta.created), len(runta.checkpoints), runta.live()) == (2, 1, [])
 
 
 def test_two_workspaces_wait_for_an_exhausted_quota_and_never_fill_it(tenancy):
@@ -158,6 +158,13 @@ def test_the_controller_can_be_killed_at_every_change_that_it_asks_for(tenancy):
 def test_the_controller_can_be_killed_at_random(tenancy):
     project, runta = tenancy.project, tenancy.runta
     soak(project, tenancy.provider, runta.overrides, points=POINTS // 2, seed=4, env=runta.env, leftovers=runta.live)
+
+
+def test_the_bundled_harness_rehearses_the_starter_tasks_in_seven_slots(project, runta):
+    project.run("report", *runta.overrides, "jobs=auto", program="doit", env=runta.env)
+    assert project.candidate()["successful"] == 10
+    assert (len(runta.created), runta.live(), runta.secrets) == (11, [], {})
+    assert runta.peak[0] <= 28
 
 
 def test_a_private_repository_the_options_an_upgrade_and_pruning(tenancy):

@@ -32,7 +32,7 @@ PROXY_CERTIFICATE = "usr/local/share/ca-certificates/runta-egress.crt"
 def test_a_runtime_with_a_bare_python_gets_the_workers_pinned_packages(tenancy):
     runta = tenancy.runta
     runta.shares_network = True
-    write_program(runta.image / "own/usr/local/sbin/python3", f'exec {sys.base_prefix}/bin/python3 -S "$@"')
+    write_program(runta.image / "own/bin/python3", f'exec {sys.base_prefix}/bin/python3 -S "$@"')
     words = [*tiny.set_up(tenancy.project, 1), *runta.overrides, "runtime.keep_build_runtime=true"]
     tenancy.project.run("report", *words, "harness.toolchain.python='3.12'", env=runta.env)
     assert tenancy.project.candidate()["successful"] == 1

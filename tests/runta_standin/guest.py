@@ -43,15 +43,27 @@ def write_program(path, text):
 
 def make_image(disk):
     """A clean runtime's disk. Its `python3` is the one that runs the tests, so the worker's packages are there."""
-    for name in ("dev", "mnt", "own/etc/profile.d", "proc", "root", "run", "sys", "tmp", "var/tmp"):
+    for name in (
+        "dev",
+        "mnt",
+        "own/etc/profile.d",
+        "own/usr/local/sbin",
+        "proc",
+        "root",
+        "run",
+        "sys",
+        "tmp",
+        "var/tmp",
+    ):
         (disk / name).mkdir(parents=True)
     (disk / "tmp").chmod(0o1777)
     (disk / "var/run").symlink_to("/run")
     for name in ("bin", "sbin", "lib", "lib64"):
         (disk / name).symlink_to(f"usr/{name}")
-    write_program(disk / "own/usr/local/sbin/python3", 'exec /opt/python/bin/python3 "$@"')
+    (disk / "own/etc/profile.d/path.sh").write_text("PATH=/own/bin:$PATH\n")
+    write_program(disk / "own/bin/python3", 'exec /opt/python/bin/python3 "$@"')
     npm_settings = {"registry": "https://npm.mirror.test/", "globalconfig": "/usr/local/etc/npmrc"}
-    write_program(disk / "own/usr/local/sbin/npm", f"echo '{json.dumps(npm_settings)}'")
+    write_program(disk / "own/bin/npm", f"echo '{json.dumps(npm_settings)}'")
     write_program(disk / "opt/runta/runta-runc", "echo 'the injected init hangs' >&2; exit 1")
     (disk / "own/usr/local/sbin/runc").symlink_to("/opt/runta/runta-runc")
 

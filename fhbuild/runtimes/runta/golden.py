@@ -10,7 +10,7 @@ from pathlib import Path
 import runta
 from attrs import evolve, frozen
 
-from fhbuild.errors import SetupError
+from fhbuild.errors import SetupError, TransportError
 from fhbuild.records.identity import checkpoint_key
 from fhbuild.records.manifest import Manifest, Runtime
 from fhbuild.runtimes.runta import layout
@@ -42,8 +42,12 @@ class Checkpoints:
         receipt = self.receipts.get(key)
         if receipt is None or receipt.state == "failed":
             tenant.persist(lambda: self.discard(key))  # A failed build's runtime is no longer clean.
-            name = f"fh-{key}-{secrets.token_hex(4)}"
-            receipt = CheckpointReceipt(name=name, endpoint=manifest.runtime.endpoint, account=tenant.account)
+            receipt = CheckpointReceipt(
+                name=f"fh-{key}-{secrets.token_hex(4)}",
+                harness=manifest.harness.name,
+                endpoint=manifest.runtime.endpoint,
+                account=tenant.account,
+            )
             self.receipts.put(key, receipt)
         try:
             tenant.persist(lambda: self._carry_on(manifest, secret, log))
@@ -87,7 +91,7 @@ class Checkpoints:
     def _builder(self, name: str, key: str) -> Machine:
         machine = self.fleet.allocate(name, builds=key)
         if machine is None:
-            print(f"checkpoint {key}: waiting for room in the Runta quota", file=sys.stderr)
+            print(f"checkpoint {key}: waiting for room in the Runta quota; `prune` frees what is ours", file=sys.stderr)
         while machine is None:
             time.sleep(self.fleet.tenant.settings.poll_seconds)
             machine = self.fleet.allocate(name, builds=key)
@@ -106,7 +110,11 @@ class Checkpoints:
                     f"Runta could not make the checkpoint ({failed.safe_error_code}); run the command again"
                 )
             if time.monotonic() > deadline:
-                raise SetupError(f"no checkpoint was ready in {limit:g} s; raise runtime.checkpoint_timeout_seconds")
+                # Not a failure of the build, which would be done again: Runta may yet finish.
+                raise TransportError(
+                    f"Runta has not made the checkpoint in {limit:g} s (runtime.checkpoint_timeout_seconds), and its "
+                    "build runtime is kept; run the command again to wait longer, or `prune` to start afresh"
+                )
             time.sleep(tenant.settings.poll_seconds)
 
     def forget_if_gone(self, key: str) -> None:

@@ -30,6 +30,7 @@ class RuntimeReceipt(Receipt):
 
 @frozen(kw_only=True)
 class CheckpointReceipt(Receipt):
+    harness: str
     state: Literal["building", "failed", "ready"] = "building"
     code: str | None = None
     """The digest of the copy of fhbuild that it holds; None until it is provisioned."""

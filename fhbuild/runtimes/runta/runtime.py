@@ -1,7 +1,8 @@
 """The `Runtime` protocol on Runta. Planning calls part of it, so the SDK is imported only on first use."""
 
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -92,8 +93,13 @@ class RuntaRuntime:
         return receipt is not None and receipt.state == "ready"
 
     def build_checkpoint(self, manifest: Manifest, secret: str | None, log: Path) -> None:
+        golden = self._golden(manifest.runtime)
+        # A mended install has a new key, and a few rounds of mending would fill the quota with kept runtimes.
+        for key, receipt in self._idle_checkpoints():
+            if receipt.state == "failed" and receipt.harness == manifest.harness.name:
+                golden.fleet.tenant.persist(partial(golden.discard, key))
         with self._building(checkpoint_key(manifest)):
-            self._golden(manifest.runtime).build(manifest, secret, log)
+            golden.build(manifest, secret, log)
 
     def allowed_hosts(self, manifest: Manifest) -> tuple[str, ...]:
         hosts = set(manifest.egress.hosts)
@@ -134,18 +140,21 @@ class RuntaRuntime:
                 if stray.poll().state != "running":
                     stray.remove()
                     removed.append(f"Runta runtime {name}")
+        for key, checkpoint in self._idle_checkpoints():
+            removed += self._prune_checkpoint(key, checkpoint, is_wanted=key in keep_checkpoints)
+        return removed
+
+    def _idle_checkpoints(self) -> Iterator[tuple[str, CheckpointReceipt]]:
+        """Those that no command is building. Each stays locked until the next is asked for."""
         for key in self._checkpoints.listing():
             if try_lock(guard := self._building(key)):
                 try:
-                    removed += self._prune_checkpoint(key, is_wanted=key in keep_checkpoints)
+                    if receipt := self._checkpoints.get(key):
+                        yield key, receipt
                 finally:
                     guard.release()
-        return removed
 
-    def _prune_checkpoint(self, key: str, *, is_wanted: bool) -> list[str]:
-        receipt = self._checkpoints.get(key)
-        if receipt is None:
-            return []
+    def _prune_checkpoint(self, key: str, receipt: CheckpointReceipt, *, is_wanted: bool) -> list[str]:
         removed = [f"Runta runtime {receipt.builder}"] if self._runtimes.get(receipt.builder) else []
         golden = self._golden(_settings_of(receipt))
         if is_wanted and receipt.state == "ready":
