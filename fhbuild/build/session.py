@@ -4,14 +4,17 @@ import os
 import threading
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 
 from fhbuild.build.budget import Purse
 from fhbuild.build.cells import Cell, Kin, State, survey
+from fhbuild.build.cores import on_all_cores
 from fhbuild.build.estimate import Estimate, Estimator
 from fhbuild.build.halts import Halts
 from fhbuild.build.progress import Display
 from fhbuild.build.queue import Queue
 from fhbuild.build.runtimes import Runtimes
+from fhbuild.build.stamps import own_evidence
 from fhbuild.build.variant import Variant
 from fhbuild.build.variants import with_controls
 from fhbuild.records.manifest import Manifest
@@ -19,6 +22,7 @@ from fhbuild.store.runs import state_folder
 
 TO_RUN: tuple[State, ...] = ("pending", "invalid", "missing")
 MAX_JOBS = 256
+TRIALS_WORTH_FORKING = 1000
 
 
 class Session:
@@ -43,6 +47,14 @@ class Session:
     def states(self) -> dict[Variant, dict[Cell, State]]:
         """As found when the command began."""
         return {variant: survey(variant, self.kin) for variant in self.variants}
+
+    @cached_property
+    def finished_evidence(self) -> dict[Path, str]:
+        """In a large sweep, the fingerprints of the runs that this command adds nothing to."""
+        finished = {each.folder: len(cells) for each, cells in self.states.items() if set(cells.values()) == {"done"}}
+        if sum(finished.values()) < TRIALS_WORTH_FORKING:
+            return {}
+        return dict(zip(finished, on_all_cores(own_evidence, list(finished)), strict=True))
 
     def manifests_to_run(self) -> dict[Variant, Manifest]:
         return {cell.variant: cell.manifest for cell in self.outstanding if self.state_of(cell) in TO_RUN}

@@ -14,6 +14,8 @@ from attrs import frozen
 import fhbuild
 from fhbuild.store.files import write_json
 from fhbuild.store.locks import lock
+from fhbuild.store.runs import MANIFEST, RUN
+from fhbuild.store.tries import TRIAL
 
 
 def fingerprint(paths: Iterable[str | Path], skipped: frozenset[str] = frozenset()) -> str:
@@ -40,6 +42,12 @@ def fingerprint(paths: Iterable[str | Path], skipped: frozenset[str] = frozenset
                     status = entry.stat(follow_symlinks=False)
                     lines.append(f"{prefix}/{entry.name} {status.st_size} {status.st_mtime_ns}")
     return hashlib.sha256("\n".join(sorted(lines)).encode(errors="replace")).hexdigest()[:16]
+
+
+def own_evidence(run: Path) -> str:
+    """trial.json is derived. What an agent wrote is not read, since the ledger has its calls."""
+    paths = (run / name for name in ("trials", "attempts", RUN, MANIFEST))
+    return fingerprint(paths, frozenset({TRIAL, "agent", "artifacts"}))
 
 
 @cache

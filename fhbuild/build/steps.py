@@ -4,19 +4,23 @@ import os
 from pathlib import Path
 
 from fhbuild.build.session import Session
-from fhbuild.build.stamps import Step, fingerprint
+from fhbuild.build.stamps import Step, fingerprint, own_evidence
 from fhbuild.build.variant import Variant
 from fhbuild.records.identity import digest
-from fhbuild.store.runs import MANIFEST, RUN, replicates
+from fhbuild.store.runs import replicates
 from fhbuild.store.tries import TRIAL
 
 SCORES = ("candidate.json", "observed-cost-audit.json", "audit.json", "fd-evals-run.json")
 
 
-def _evidence(folder: Path, *, is_imported: bool) -> str:
-    if is_imported:
-        return f"{folder} {fingerprint([folder], frozenset({'.state', '.git'}))}"
-    return fingerprint((folder / name for name in ("trials", "attempts", RUN, MANIFEST)), frozenset({TRIAL}))
+def _imported(folder: Path) -> str:
+    return f"{folder} {fingerprint([folder], frozenset({'.state', '.git'}))}"
+
+
+def _evidence(session: Session, variant: Variant) -> str:
+    if variant.manifest is None:
+        return _imported(variant.evidence)
+    return session.finished_evidence.get(variant.folder) or own_evidence(variant.folder)
 
 
 def _control(session: Session, variant: Variant) -> object:
@@ -31,11 +35,12 @@ def _control(session: Session, variant: Variant) -> object:
         else sorted(run for run in out.glob("*-*") if name.lower() in run.name.lower())
     )
     runs = [each for run in own for each in (run, *replicates(run))]
-    elsewhere = _evidence(path.resolve(), is_imported=True) if not variant.control and path.exists() else None
+    marks = [session.finished_evidence.get(run) or own_evidence(run) for run in runs]
+    elsewhere = _imported(path.resolve()) if not variant.control and path.exists() else None
     # Any other run may turn out to be the first complete control, which alone counts.
     others = sorted(set(out.glob("*/trials")) - {each.folder / "trials" for each in session.variants})
     filed = [f"{path.parent.name} {path.stat().st_mtime_ns}" for path in others]
-    return [name, elsewhere, digest(filed), *(_evidence(run, is_imported=False) for run in runs)]
+    return [name, elsewhere, digest(filed), *marks]
 
 
 def _label(variant: Variant) -> object:
@@ -51,13 +56,14 @@ def normalize(session: Session, variant: Variant) -> Step:
     def outputs() -> list[str | Path]:
         trials = variant.folder / "trials"
         names = sorted(os.listdir(trials)) if trials.is_dir() else []
-        return [*(variant.folder / name for name in SCORES), *(f"{trials}/{name}/{TRIAL}" for name in names)]
+        scores = (variant.folder / name for name in (*SCORES, "fd-evals-delta.json"))
+        return [*scores, *(f"{trials}/{name}/{TRIAL}" for name in names)]
 
     return Step(
         name=f"normalize-{variant.folder.name}",
         state=session.state,
         inputs=lambda: {
-            "evidence": _evidence(variant.evidence, is_imported=variant.manifest is None),
+            "evidence": _evidence(session, variant),
             "label": _label(variant),
             "control": _control(session, variant),
         },

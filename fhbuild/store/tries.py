@@ -1,7 +1,7 @@
 """Filing tries in a run folder. A try arrives whole, by one rename, and is never changed after."""
 
-import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -10,6 +10,8 @@ from fhbuild.store.archive import file_digest
 from fhbuild.store.files import read_record, remove_tree, write_json
 
 TRIAL = "trial.json"
+_VALID_STATUS = re.compile(rb'\n  "status": "(success|failure)"')
+"""As `write_json` puts a top-level key. Parsing the file takes three times as long, for every trial of every command."""
 
 
 def read_try(folder: Path) -> TryRecord | None:
@@ -19,9 +21,9 @@ def read_try(folder: Path) -> TryRecord | None:
 def is_recorded_valid(folder: str) -> bool:
     """What the derived trial.json says: enough to skip a trial, never enough to pay for one."""
     try:
-        with open(f"{folder}/{TRIAL}", "rb") as file:
-            return json.loads(file.read())["status"] in ("success", "failure")
-    except (OSError, ValueError, KeyError, TypeError):
+        with open(f"{folder}/{TRIAL}", "rb", buffering=0) as file:
+            return _VALID_STATUS.search(file.read(4096)) is not None
+    except OSError:
         return False
 
 

@@ -14,15 +14,19 @@ from fhbuild.worker.folder import WorkerFolder
 
 def _serve() -> None:
     """Fork a worker for each line. Importing once here saves every trial a third of a second."""
-    import fhbuild.worker.builtin  # noqa: F401
+    import fhbuild.worker.builtin
+    from fhbuild.worker import sandbox
     from fhbuild.worker.detach import start
 
+    sandbox.warm_up()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while line := sys.stdin.readline():
         path, secret = json.loads(line)
         try:
             folder = WorkerFolder(Path(path))
-            folder.spec(), folder.orders()  # Compiles their readers once, for all later forks.
+            spec, _ = folder.spec(), folder.orders()  # Compiles their readers once, for all later forks.
+            if spec.manifest.runner_of(spec.task) != "builtin":
+                import fhbuild.worker.external.job  # noqa: F401
             start(folder, secret)
         except OSError as error:
             print(json.dumps(str(error)), flush=True)

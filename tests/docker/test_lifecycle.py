@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests import tiny
-from tests.crashes import agents_started, assert_no_key, processes_of, wait_for
+from tests.crashes import agents_started, assert_no_key, processes_of, soak, wait_for
 from tests.docker import rig
 from tests.provider import KEY, Provider
 
@@ -84,6 +84,15 @@ def test_a_killed_worker_is_cleaned_up_after_and_its_try_repeated(project, held,
     resume()
     assert rig.outcomes(project)["held"]["status"] == "success"
     assert len(list(project.folder.glob("runs/*/attempts/*/*/try.json"))) == 1
+
+
+def test_the_controller_can_be_killed_at_random(project, engine):
+    tiny.set_up(project, 1)
+    words = [*engine.overrides, f"harness.run='{rig.RUN}'", "~harness.toolchain"]
+    project.run("checkpoint", *WORDS, *words)  # Installs Harbor, which the engine's network could not.
+    before = engine.contents()
+    with engine.inside(), Provider() as provider:
+        soak(project, provider, words, points=4, seed=5, leftovers=lambda: engine.contents() != before)
 
 
 def test_an_image_that_cannot_be_had_is_named(project, engine):

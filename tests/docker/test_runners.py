@@ -71,16 +71,19 @@ def test_a_command_that_selects_another_task_runs_nothing(project, engine):
 
 
 @pytest.mark.parametrize("runner", ["harbor", "pier"])
-def test_a_runners_own_agent_is_metered_in_a_no_network_task(project, engine, runner):
+@pytest.mark.parametrize(
+    ("name", "version"), [("codex", "0.148.0"), ("claude-code", "2.1.237"), ("opencode", "1.18.19")]
+)
+def test_a_runners_own_agent_is_metered_in_a_no_network_task(project, engine, runner, name, version):
     """The model's name has slashes, which both runners would cut."""
-    words = [*engine.overrides, "harness=codex-control", "tasks.only=[decode-offline]", f"runtime.runner={runner}"]
+    words = [*engine.overrides, f"harness={name}-control", "tasks.only=[decode-offline]", f"runtime.runner={runner}"]
     project.run("checkpoint", *words)
     with engine.inside():
         project.run("trials", *words, "provider.model=accounts/acme/models/kimi-k3")
 
     trial = rig.outcomes(project)["decode-offline"]
     agent = json.loads(trial.text("result.json"))["agent_info"]
-    assert (agent["name"], agent["version"]) == ("codex", "0.148.0")
+    assert (agent["name"], agent["version"]) == (name, version)
     assert (trial["status"], trial.exception) == ("success", None)
     assert trial["turns"] >= 2
 

@@ -1,6 +1,7 @@
 """Reads a reply as it passes: its usage, its tool calls, and how it ended. Keeps none of its text."""
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 from attrs import evolve
@@ -15,7 +16,7 @@ MAX_DOCUMENT_BYTES = 64 << 20
 _decode = json.JSONDecoder(parse_constant=lambda name: None).decode
 
 
-class Meter:
+class Meter(ABC):
     """A subclass reads one protocol. An unstreamed reply is read as a stream of one event."""
 
     def __init__(self, streamed: bool) -> None:
@@ -103,11 +104,11 @@ class Meter:
         for name in ("content", "reasoning", "reasoning_content", "text", "thinking", "delta"):
             self.characters += len(as_text(part.get(name)))
 
-    def _read(self, event: Json) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _read(self, event: Json) -> None: ...
 
-    def _normalized(self) -> Usage:
-        raise NotImplementedError
+    @abstractmethod
+    def _normalized(self) -> Usage: ...
 
 
 class ChatMeter(Meter):

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import subprocess
+from abc import abstractmethod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -46,9 +47,9 @@ class Confined(_Runners):  # type: ignore[misc]
         self._overlay = Path(plan.scratch, f"{environment_dir.name}.compose.yaml")
         self._overlay.write_text(overlay(plan, environment_dir, main, builds_main=not settings["docker_image"]))
 
+    @abstractmethod
     def process_limit(self, count: int) -> dict[str, Any]:
         """Compose has two ways to write limits, and refuses a mix; each face uses its runner's."""
-        raise NotImplementedError
 
     @property
     def _docker_compose_paths(self) -> list[Path]:
