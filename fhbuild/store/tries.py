@@ -11,7 +11,7 @@ from fhbuild.store.files import read_record, remove_tree, write_json
 
 TRIAL = "trial.json"
 _VALID_STATUS = re.compile(rb'\n  "status": "(success|failure)"')
-"""As `write_json` puts a top-level key. Parsing the file takes three times as long, for every trial of every command."""
+"""As `write_json` puts a top-level key. Parsing takes three times as long, for each trial of each command."""
 
 
 def read_try(folder: Path) -> TryRecord | None:

@@ -1,0 +1,1 @@
+test -e /app/done; echo $((1 - $?)) > /logs/verifier/reward.txt
