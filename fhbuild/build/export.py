@@ -35,7 +35,6 @@ from fhbuild.store.tries import TRIAL
 EXPORTS = "exports"
 _CONTROL = "control"
 _OWN_EVIDENCE = ("trials", "attempts", "preflight")
-_RUNTA_STUB = "runta-secret-stub"
 
 
 def export(variant: Variant) -> Path:
@@ -43,7 +42,7 @@ def export(variant: Variant) -> Path:
     archive = variant.settings.out / EXPORTS / f"{name}.tar.gz"
     with tempfile.TemporaryDirectory(prefix="export-", dir=open_state(variant.settings.out)) as scratch:
         root = Path(scratch).resolve() / name
-        scrubber = Scrubber(_secrets(variant))
+        scrubber = Scrubber(variant.exported_keys().values())
         submission = _gather(variant, _Stage(root, scrubber))
         if problem := next(broken_seals(root, submission), None):
             raise EvidenceError(f"{problem}; restore it from a backup or from git")
@@ -54,13 +53,6 @@ def export(variant: Variant) -> Path:
         sha256 = pack(Path(scratch), archive)
     write_atomically(archive.with_name(f"{archive.name}.sha256"), f"{sha256}  {archive.name}\n")
     return archive
-
-
-def _secrets(variant: Variant) -> list[str]:
-    """An imported run does not say which key it used, so every provider's is looked for."""
-    configured = variant.manifest.provider.secret_name if variant.manifest else variant.settings.secret_name
-    names = (name for name in os.environ if name.endswith("_API_KEY") or name in (configured, "RUNTA_TOKEN"))
-    return [os.environ[name] for name in names if os.environ[name] != _RUNTA_STUB]
 
 
 class _Stage:

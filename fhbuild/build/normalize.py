@@ -25,6 +25,10 @@ def scored(variant: Variant) -> ScoredRun:
         label=variant.settings.label,
         manifest=variant.manifest,
     )
+    if variant.settings.evidence and (keys := variant.exported_keys()):
+        from fhbuild.evidence.scrub import Scrubber
+
+        run = Scrubber(keys.values()).masked(run)  # Its agent may have had the real key, and printed it.
     if variant.settings.control is None:
         return run
     from fhbuild.build.controls import comparability_of

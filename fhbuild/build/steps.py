@@ -65,6 +65,7 @@ def normalize(session: Session, variant: Variant) -> Step:
         inputs=lambda: {
             "evidence": _evidence(session, variant),
             "label": _label(variant),
+            "the set of exported keys": variant.settings.evidence and list(variant.exported_keys()),
             "control": _control(session, variant),
         },
         outputs=outputs,

@@ -1,5 +1,6 @@
 """One run that a command is about: a configuration to build, or evidence made elsewhere."""
 
+import os
 from pathlib import Path
 
 from attrs import frozen
@@ -7,6 +8,8 @@ from attrs import frozen
 from fhbuild.records.benchmark import Benchmark
 from fhbuild.records.manifest import Manifest
 from fhbuild.records.settings import Settings
+
+_RUNTA_STUB = "runta-secret-stub"
 
 
 @frozen(kw_only=True, eq=False)
@@ -22,3 +25,9 @@ class Variant:
     """None for imported evidence."""
     control: "Variant | None" = None
     """Set when `control=` names a harness. Any other kind of control is only in `settings.control`."""
+
+    def exported_keys(self) -> dict[str, str]:
+        """By variable. An imported run does not say which key it used, so every provider's counts."""
+        configured = self.manifest.provider.secret_name if self.manifest else self.settings.secret_name
+        names = sorted(name for name in os.environ if name.endswith("_API_KEY") or name in (configured, "RUNTA_TOKEN"))
+        return {name: os.environ[name] for name in names if os.environ[name] != _RUNTA_STUB}

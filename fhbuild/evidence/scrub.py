@@ -1,4 +1,4 @@
-"""Copying evidence without the keys that it may hold."""
+"""Copying evidence, and what is read from it, without the keys that it may hold."""
 
 import gzip
 import hashlib
@@ -8,13 +8,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from io import BufferedIOBase
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, TypeVar, cast
 from urllib.parse import quote
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from fhbuild.evidence.files import opened
 from fhbuild.store.archive import MAX_BYTES
+
+T = TypeVar("T")
 
 MARK = b"[redacted]"
 SHORTEST_KEY = 12
@@ -50,14 +52,38 @@ class Scrubber:
     def finds(self, data: bytes) -> bool:
         return any(spelling in data for spelling in self._spellings)
 
+    def masked(self, value: T) -> T:
+        """A record with the keys masked in all its text. Whatever holds none is returned as it is."""
+        return cast(T, self._masked(value)) if self._spellings else value
+
+    def _masked(self, value: Any) -> Any:
+        if isinstance(value, str):
+            data = value.encode(errors="replace")
+            return self._mask(data).decode() if self.finds(data) else value
+        if isinstance(value, tuple | list):
+            return type(value)(map(self._masked, value))
+        if isinstance(value, dict):
+            return {self._masked(name): self._masked(item) for name, item in value.items()}
+        changes = {}
+        for field in getattr(value, "__attrs_attrs__", ()):
+            item = getattr(value, field.name)
+            if item and not isinstance(item, int | float) and (masked := self._masked(item)) != item:
+                changes[field.name] = masked
+        return evolve(value, **changes) if changes else value
+
+    def _mask(self, data: bytes) -> bytes:
+        """The mask is as long as the key, so offsets in binary files hold."""
+        for spelling in self._spellings:
+            data = data.replace(spelling, MARK.ljust(len(spelling), b"*"))
+        return data
+
     def _pieces(self, file: IO[bytes] | BufferedIOBase) -> Iterator[tuple[bytes, bool]]:
-        """Each with whether a key was found. The mask is as long as the key, so offsets in binary files hold."""
+        """Each with whether a key was found."""
         held = b""
         while more := file.read(_BLOCK):
             data = held + more
             has_key = self.finds(data)
-            for spelling in self._spellings if has_key else ():
-                data = data.replace(spelling, MARK.ljust(len(spelling), b"*"))
+            data = self._mask(data) if has_key else data
             safe = max(0, len(data) - self._overlap)
             held = data[safe:]
             yield data[:safe], has_key

@@ -90,6 +90,19 @@ def test_an_archive_has_the_workspaces_own_figures(own):
     assert [(row["attempt"], row["status"]) for row in rows] == [(attempt, "success") for attempt in "1122"]
 
 
+def test_an_imported_runs_key_reaches_no_score_page_or_terminal(project, tmp_path):
+    run = Run(tmp_path / "elsewhere")
+    run.add(exception_info=raised(f"401 for {KEY}"), output=f"the key is {KEY}\n")
+
+    def leaks(**env):
+        said = project.run("report", f"evidence={run.folder}", env=env).stdout
+        written = [path.read_text() for path in project.folder.rglob("*") if path.is_file()]
+        return [text for text in (said, *written) if "0123456789abcdef" in text]
+
+    assert leaks()
+    assert not leaks(ACME_API_KEY=KEY)
+
+
 def test_only_configured_keys_are_masked_and_json_stays_json(imported, capsys):
     files = contents(imported)
 
