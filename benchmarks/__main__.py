@@ -9,13 +9,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import commands, gateway, scheduler
+from benchmarks import commands, gateway, harbor_peer, scheduler
 from benchmarks.timing import ROOT
 from fhbuild.store.files import remove_tree
 from fhbuild.worker.main import hardware
 
 BENCHMARKS = {
     "local": commands.local,
+    "docker": harbor_peer.measure,
     "score": commands.score,
     "idle": commands.idle,
     "scheduler": lambda folder: scheduler.measure(folder).items(),

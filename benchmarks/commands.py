@@ -8,6 +8,8 @@ from pathlib import Path
 from benchmarks.inputs import finished_sweep, upstream_run, workspace
 from benchmarks.timing import command, once, timed
 from fhbuild.store.files import remove_tree
+from tests import tiny
+from tests.conftest import Project
 
 Rows = Iterator[tuple[str, object]]
 DOORS = ("fhbuild", "doit", "api")
@@ -42,20 +44,24 @@ def idle(folder: Path) -> Rows:
     for door in DOORS:
         yield f"nothing to do, {door}", timed(command(door, "report", *words), folder, runs=15)
     [archive] = folder.glob("runs/**/*.tar.gz")
-    others = {"compare": ["control=published/codex"], "verify": [f"evidence={archive}"]}
-    for target in ("manifest", "plan", "status", "checkpoint", "trials", "normalize", "export", "verify", "prune"):
-        yield target, timed(command("fhbuild", target, *words, *others.get(target, [])), folder, runs=3)
+    others = {"verify": [f"evidence={archive}"], "compare": ["control=twin"]}
+    tiny.write_harness(Project(folder), "twin")
+    once(command("fhbuild", "compare", *words, *others["compare"]), folder)
+    for target in ("manifest", "plan", "status", "normalize", "compare", "export", "verify", "review", "prune"):
+        yield target, timed(command("fhbuild", target, *words, *others.get(target, [])), folder, runs=5)
 
 
 def sweep(folder: Path) -> Rows:
     os.chdir(folder)
     words = finished_sweep(folder, harnesses=22, models=5, tasks=62, attempts=4)
     yield "first scores and reports", timed(command("fhbuild", "report", *words), folder, runs=1)
-    yield "plan", timed(command("fhbuild", "plan", *words), folder, runs=3)
-    yield "nothing to do", timed(command("fhbuild", "report", *words), folder, runs=3)
     trial = min(folder.glob("runs/*/trials/tiny-t07@2"))
-    rerun = timed(command("fhbuild", "report", *words), folder, runs=3, before=lambda: shutil.rmtree(trial))
-    yield "one trial rerun, to a fresh overview", rerun
+    for door in DOORS:
+        report = command(door, "report", *words)
+        yield f"plan, {door}", timed(command(door, "plan", *words), folder, runs=5)
+        yield f"nothing to do, {door}", timed(report, folder, runs=5)
+        rerun = timed(report, folder, runs=5, before=lambda: shutil.rmtree(trial))
+        yield f"one trial rerun, to a fresh overview, {door}", rerun
 
 
 def large(folder: Path) -> Rows:

@@ -1,4 +1,4 @@
-"""What the gateway adds to a model call: `python -m benchmarks.gateway`.
+"""What the gateway adds to a model call.
 
 The provider, the gateway and the client are three processes. Streams are paced like a model's, and direct and
 relayed rounds alternate, so that a busy machine slows both alike.
@@ -132,7 +132,3 @@ def measure() -> dict[str, float]:
         _serving(_relay, direct.base_url, Path(folder)) as relayed,
     ):
         return asyncio.run(_measure(direct, relayed))
-
-
-if __name__ == "__main__":
-    print(json.dumps(measure(), indent=2))

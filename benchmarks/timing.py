@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -12,6 +11,13 @@ BIN = Path(sys.executable).parent
 ROOT = Path(__file__).resolve().parent.parent
 FLOOR = [sys.executable, "-c", "import hydra, doit, cattrs, pygal"]
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+# A process of its own, since a child's peak memory starts at its parent's.
+STOPWATCH = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 @dataclass
@@ -32,14 +38,9 @@ def command(door: str, target: str, *overrides: str) -> list:
 
 def once(words: list, folder: Path) -> tuple[float, float]:
     """Wall seconds, and the peak memory in MB of the largest process that it waited for."""
-    began = time.perf_counter()
-    process = subprocess.Popen(words, cwd=folder, env=ENVIRONMENT, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - began
-    process.returncode = status
-    if status:
-        raise RuntimeError(f"{words} failed")
-    return seconds, usage.ru_maxrss / 1024
+    said = subprocess.check_output([sys.executable, "-S", "-c", STOPWATCH, *words], cwd=folder, env=ENVIRONMENT)
+    seconds, kilobytes = map(float, said.split())
+    return seconds, kilobytes / 1024
 
 
 def timed(words: list, folder: Path, *, runs: int = 7, before=lambda: None) -> Timing:

@@ -21,7 +21,7 @@ class Project:
         self.folder = folder
         inherited = {name: value for name, value in os.environ.items() if not name.endswith(("_API_KEY", "_TOKEN"))}
         # Nothing listens on the discard port, so a test that sets no endpoint still stays on this machine.
-        self.env = {**inherited, "RUNTA_ENDPOINT": "http://127.0.0.1:9"}
+        self.env = {**inherited, "RUNTA_ENDPOINT": "http://127.0.0.1:9", "DOCKER_HOST": f"unix://{folder}/no.sock"}
 
     def write(self, name, text):
         path = self.folder / name

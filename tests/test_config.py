@@ -76,7 +76,7 @@ def test_a_misspelt_target_gets_the_nearest(project):
         (["attempts=0"], "attempts must be between"),
         (["budget.usd=lots"], "budget.usd must be a number"),
         (["budget.usd=nan"], "budget.usd must be a number"),
-        (["limits.trial_usd=-1"], "limits 'trial_usd' must be > 0"),
+        (["limits.trial_usd=-1"], "limits.trial_usd must be > 0, not -1"),
         (["egress.hosts=[https://example.com]"], "give a bare name"),
         (["tasks.only=nothing-like-it"], "matches no task"),
         (["tasks.path=absent.txt"], "absent.txt cannot be read"),

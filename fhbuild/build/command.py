@@ -54,7 +54,7 @@ class Command:
 
     def namespace(self) -> dict[str, Any]:
         tasks = list(self._tasks())
-        is_parallel = sum(each["basename"] == "trial" for each in tasks) > 1
+        is_parallel = sum(each["basename"] == "_trial" for each in tasks) > 1
 
         def task_fhbuild() -> Iterator[Task]:
             yield from tasks

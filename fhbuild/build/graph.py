@@ -109,7 +109,7 @@ class Graph:
         if session.outstanding:
             from fhbuild.build.trials import run_cell
         for cell in session.outstanding:
-            names.append(f"trial:{cell.variant.id}/{cell.name}")
+            names.append(f"_trial:{cell.variant.id}/{cell.name}")
             # doit asks `uptodate` in order, on its main thread, which makes that the place to queue.
             joins_queue = (_join_queue, (session, cell))
             yield task(names[-1], partial(run_cell, session, cell), after=["_preflight"], uptodate=[joins_queue])

@@ -1,6 +1,7 @@
 """Strict conversion between plain JSON or YAML values and the record classes."""
 
 import difflib
+import re
 import types
 import typing
 from collections.abc import Callable, Iterator
@@ -102,8 +103,9 @@ def _problems(error: BaseException, key: str) -> Iterator[str]:
     elif isinstance(error, KeyError):
         yield f"{key} is missing; set it"
     else:
-        # A record's own check starts with "." to name one of its fields.
-        yield f"{key}{error}".lstrip(".") if str(error).startswith(".") else f"{key} {error}".lstrip()
+        # A record's own check starts with "." to name one of its fields; those of attrs quote it.
+        text = re.sub(r"^'(\w+)' (must be .*): ", r".\1 \2, not ", str(error))
+        yield f"{key}{text}".lstrip(".") if text.startswith(".") else f"{key} {text}".lstrip()
 
 
 def structure(value: object, kind: type[T], *, key: str = "", forbid_extra_keys: bool = False) -> T:
