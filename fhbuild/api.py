@@ -6,6 +6,9 @@ from fhbuild import api
 print(variant.folder / "candidate.json")
 """
 
+import gc
+
+from fhbuild.build.cli import GC_THRESHOLD
 from fhbuild.build.command import Command, run_doit
 from fhbuild.build.plan import Plan, plans
 from fhbuild.build.status import Status, statuses
@@ -35,7 +38,12 @@ def run(target: str, *overrides: str) -> list[Variant]:
     if target not in TARGETS:
         raise ConfigError(f"{target} is not a target; {nearest(target, TARGETS)}")
     command = Command([target], overrides, print_errors=False)
-    exit_status = run_doit(command.namespace(), [target])
+    thresholds = gc.get_threshold()
+    gc.set_threshold(GC_THRESHOLD)
+    try:
+        exit_status = run_doit(command.namespace(), [target])
+    finally:
+        gc.set_threshold(*thresholds)
     if command.errors or exit_status:
         raise command.errors[0] if command.errors else FhbuildError(f"doit ended with status {exit_status}")
     return command.session.variants if command.has_session else []

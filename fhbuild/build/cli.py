@@ -14,6 +14,8 @@ _DOIT_COMMANDS = ("run", "list", "info", "clean", "forget")
 _DOIT_FLAGS = ("-a", "--always-execute", "--all", "-s", "--status", "-p", "--private")
 _REFUSED = 3
 """doit's exit status when nothing was started."""
+GC_THRESHOLD = 100_000
+"""Nearly all that a command allocates lives to its end, so collecting often, or at exit, only costs time."""
 
 
 def _usage() -> str:
@@ -34,8 +36,7 @@ def _refuse(line: str) -> NoReturn:
 def _namespace(words: Sequence[str], overrides: Sequence[str]) -> dict[str, Any]:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _exit)
-    # Nearly all that a command allocates lives to its end, so collecting often, or at exit, only costs time.
-    gc.set_threshold(100_000)
+    gc.set_threshold(GC_THRESHOLD)
     atexit.register(gc.freeze)
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     from fhbuild.build.command import Command, explain
