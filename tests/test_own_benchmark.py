@@ -45,6 +45,16 @@ def test_two_harnesses_two_models_and_two_attempts_give_one_overview(ours):
     assert costs["tiny", "large"] == pytest.approx(10 * costs["tiny", "small"])
     overview = (ours.folder / "runs/overview/index.html").read_text()
     assert all(word in overview for word in ("tiny", "other", "small", "large", "Our benchmark"))
+    assert [result.stdout.count(f"provider.model={model} (") for model in ("small", "large")] == [2, 2]
+
+
+def test_a_sweeps_summary_and_overview_name_one_setting_for_each_dimension(project):
+    words = [*tiny.set_up(project, 1), "egress=benchmark,provider-only", "replicate=1,2"]
+    summary = project.run("report", *words).stdout
+    overview = (project.folder / "runs/overview/index.html").read_text()
+    for replicate in (1, 2):
+        assert f"egress.hosts=0 listed · replicate={replicate} (" in summary
+        assert f"egress.hosts=0 listed · replicate={replicate}" in overview
 
 
 def test_a_probe_runs_once_before_paid_trials_and_is_never_scored(ours, provider):

@@ -9,13 +9,23 @@ from fhbuild.build.variant import Variant
 from fhbuild.build.words import shown
 from fhbuild.errors import FhbuildError
 from fhbuild.evidence.stored import audit_lines
-from fhbuild.report.words import dollars, plural
+from fhbuild.report.twins import telling_apart
+from fhbuild.report.words import dollars, joined, plural
 
 MAX_VARIANTS = 12
 MAX_FLAGS = 8
 
 
-def _score(variant: Variant, candidate: dict[str, Any]) -> str:
+def _details(candidates: dict[Variant, dict[str, Any]]) -> dict[Variant, str]:
+    """What sets each apart from the others of its label."""
+    details: dict[Variant, str] = {}
+    for label in {candidate["label"] for candidate in candidates.values()}:
+        twins = [variant for variant, candidate in candidates.items() if candidate["label"] == label]
+        details |= zip(twins, telling_apart([twin.manifest for twin in twins]) or [""] * len(twins), strict=True)
+    return details
+
+
+def _score(variant: Variant, candidate: dict[str, Any], detail: str) -> str:
     facts = [f"{candidate['successful']}/{candidate['completed']} passed"]
     if gap := candidate["expected"] - candidate["completed"]:
         facts.append(f"{gap} invalid or missing")
@@ -24,13 +34,16 @@ def _score(variant: Variant, candidate: dict[str, Any]) -> str:
         facts.append(f"{dollars(cost)} per pass")
     if variant.manifest and variant.manifest.provider.is_rehearsal:
         facts.append("Rehearsal, no model")
-    return f"{candidate['label']} ({variant.id}): {' · '.join(facts)}"
+    return f"{joined(candidate['label'], detail)} ({variant.id}): {' · '.join(facts)}"
 
 
 def summarize(session: Session, *, with_report: bool) -> None:
     say = session.display.say
-    for variant in session.variants[:MAX_VARIANTS]:
-        say(_score(variant, json.loads((variant.folder / "candidate.json").read_bytes())))
+    listed = session.variants[:MAX_VARIANTS]
+    candidates = {variant: json.loads((variant.folder / "candidate.json").read_bytes()) for variant in listed}
+    details = _details(candidates)
+    for variant, candidate in candidates.items():
+        say(_score(variant, candidate, details[variant]))
         say(f"  {shown(variant.folder / ('report/index.html' if with_report else 'candidate.json'))}")
         for line in audit_lines(variant.folder, MAX_FLAGS):
             say(f"  {line}")

@@ -7,12 +7,11 @@ from typing import TypeVar
 from attrs import evolve, frozen
 
 from fhbuild.records.comparison import Comparison, Verdict
-from fhbuild.records.convert import portable
-from fhbuild.records.diff import changes
 from fhbuild.records.manifest import Manifest
 from fhbuild.records.results import Candidate
 from fhbuild.report.links import Links
-from fhbuild.report.words import joined, shortened
+from fhbuild.report.twins import telling_apart
+from fhbuild.report.words import joined
 
 K = TypeVar("K", bound=Hashable)
 
@@ -60,18 +59,7 @@ def grouped(entrants: Iterable[Entrant], key: Callable[[Entrant], K]) -> dict[K,
 
 
 def _details(twins: Sequence[Entrant]) -> list[str]:
-    """Up to two settings that differ, or failing that the variant ids."""
-    if len(twins) == 1:
-        return [""]
-    settings = [{c.key: c.after for c in changes(None, portable(twin.manifest))} for twin in twins]
-    keys = dict.fromkeys(key for each in settings for key in each)
-    differing = [key for key in keys if any(each.get(key) != settings[0].get(key) for each in settings)]
-    brief = [key for key in differing if not any(isinstance(each.get(key), list) for each in settings)]
-    for count in (1, 2):
-        shown = [joined(*(shortened(f"{key}={each.get(key)}", 40) for key in brief[:count])) for each in settings]
-        if len(set(shown)) == len(twins):
-            return shown
-    return [twin.scores.variant_id for twin in twins]
+    return telling_apart([twin.manifest for twin in twins]) or [twin.scores.variant_id for twin in twins]
 
 
 def named(entrants: Sequence[Entrant]) -> list[Entrant]:
