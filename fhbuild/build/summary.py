@@ -9,20 +9,11 @@ from fhbuild.build.variant import Variant
 from fhbuild.build.words import shown
 from fhbuild.errors import FhbuildError
 from fhbuild.evidence.stored import audit_lines
-from fhbuild.report.twins import telling_apart
+from fhbuild.report.twins import details_of
 from fhbuild.report.words import dollars, joined, plural
 
 MAX_VARIANTS = 12
 MAX_FLAGS = 8
-
-
-def _details(candidates: dict[Variant, dict[str, Any]]) -> dict[Variant, str]:
-    """What sets each apart from the others of its label."""
-    details: dict[Variant, str] = {}
-    for label in {candidate["label"] for candidate in candidates.values()}:
-        twins = [variant for variant, candidate in candidates.items() if candidate["label"] == label]
-        details |= zip(twins, telling_apart([twin.manifest for twin in twins]) or [""] * len(twins), strict=True)
-    return details
 
 
 def _score(variant: Variant, candidate: dict[str, Any], detail: str) -> str:
@@ -41,9 +32,9 @@ def summarize(session: Session, *, with_report: bool) -> None:
     say = session.display.say
     listed = session.variants[:MAX_VARIANTS]
     candidates = {variant: json.loads((variant.folder / "candidate.json").read_bytes()) for variant in listed}
-    details = _details(candidates)
+    details = details_of({each: each.manifest for each in listed}, lambda each: candidates[each]["label"])
     for variant, candidate in candidates.items():
-        say(_score(variant, candidate, details[variant]))
+        say(_score(variant, candidate, details.get(variant, "")))
         say(f"  {shown(variant.folder / ('report/index.html' if with_report else 'candidate.json'))}")
         for line in audit_lines(variant.folder, MAX_FLAGS):
             say(f"  {line}")

@@ -22,3 +22,7 @@ def changes(before: object, after: object, key: str = "") -> list[Change]:
         for name in {**old, **new}
         for change in changes(old.get(name), new.get(name), f"{key}.{name}" if key else name)
     ]
+
+
+def flattened(nest: object) -> dict[str, object]:
+    return {change.key: change.after for change in changes(None, nest)}

@@ -14,8 +14,9 @@ from fhbuild.report.main import BRAND, source, tasks_title
 from fhbuild.report.markers import nth_marker
 from fhbuild.report.panel import badges, changes, side_bars
 from fhbuild.report.standing import by_pass_rate, no_cost, point_of, ranks
-from fhbuild.report.sweep import Entrant, Pair, grouped
+from fhbuild.report.sweep import Entrant, Pair
 from fhbuild.report.tasks import Column, grid
+from fhbuild.report.twins import grouped
 from fhbuild.report.view import Block, Chart, Entry, Labels, Marker, Page, Row, Section, Table, Text, Tone
 from fhbuild.report.words import dollars, joined, percent, plural
 

@@ -1,8 +1,6 @@
-"""A sweep's variants, named and grouped for its overview."""
+"""A sweep's variants, named and paired for its overview."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
 
 from attrs import evolve, frozen
 
@@ -10,10 +8,8 @@ from fhbuild.records.comparison import Comparison, Verdict
 from fhbuild.records.manifest import Manifest
 from fhbuild.records.results import Candidate
 from fhbuild.report.links import Links
-from fhbuild.report.twins import telling_apart
+from fhbuild.report.twins import details_of
 from fhbuild.report.words import joined
-
-K = TypeVar("K", bound=Hashable)
 
 
 @frozen(eq=False)
@@ -51,22 +47,11 @@ class Pair:
     """In full, for the few pairs whose difference the page explains."""
 
 
-def grouped(entrants: Iterable[Entrant], key: Callable[[Entrant], K]) -> dict[K, list[Entrant]]:
-    groups = defaultdict(list)
-    for entrant in entrants:
-        groups[key(entrant)].append(entrant)
-    return groups
-
-
-def _details(twins: Sequence[Entrant]) -> list[str]:
-    return telling_apart([twin.manifest for twin in twins]) or [twin.scores.variant_id for twin in twins]
-
-
 def named(entrants: Sequence[Entrant]) -> list[Entrant]:
     """Each with the shortest name that tells it from the rest."""
     has_models = len({entrant.model for entrant in entrants}) > 1
-    groups = grouped(entrants, lambda entrant: (entrant.model, entrant.harness)).values()
-    details = {twin: detail for twins in groups for twin, detail in zip(twins, _details(twins), strict=True)}
+    ids = {each: each.scores.variant_id for each in entrants}
+    details = ids | details_of({each: each.manifest for each in entrants}, lambda each: (each.model, each.harness))
     return [
         evolve(each, detail=details[each], name=joined(f"{each.model} × " * has_models + each.harness, details[each]))
         for each in entrants

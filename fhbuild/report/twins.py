@@ -1,24 +1,36 @@
 """Words for variants that would otherwise have the same name."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from fhbuild.records.convert import portable
-from fhbuild.records.diff import changes
+from fhbuild.records.diff import flattened
 from fhbuild.records.manifest import Manifest
 from fhbuild.report.words import joined, shortened
 
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+
 MAX_SETTINGS = 2
+
+
+def grouped(variants: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups = defaultdict(list)
+    for variant in variants:
+        groups[key(variant)].append(variant)
+    return groups
 
 
 def _settings(manifest: Manifest | None) -> dict[str, str]:
     """A list is too long to show, so its length stands for it."""
     return {
-        change.key: f"{len(change.after)} listed" if isinstance(change.after, list) else str(change.after)
-        for change in changes(None, portable(manifest))
+        key: f"{len(value)} listed" if isinstance(value, list) else str(value)
+        for key, value in flattened(portable(manifest)).items()
     }
 
 
-def telling_apart(twins: Sequence[Manifest | None]) -> list[str] | None:
+def _telling_apart(twins: Sequence[Manifest | None]) -> list[str] | None:
     """For each, the few settings that differ; None when a few are not enough."""
     names = [""] * len(twins)
     if len(twins) == 1:
@@ -32,3 +44,12 @@ def telling_apart(twins: Sequence[Manifest | None]) -> list[str] | None:
         if len(set(names)) == len(twins):
             return names
     return None
+
+
+def details_of(manifests: Mapping[T, Manifest | None], name: Callable[[T], Hashable]) -> dict[T, str]:
+    """What sets each variant apart from the others of its name. Those that no few settings tell apart are absent."""
+    details: dict[T, str] = {}
+    for twins in grouped(manifests, name).values():
+        if found := _telling_apart([manifests[twin] for twin in twins]):
+            details |= zip(twins, found, strict=True)
+    return details

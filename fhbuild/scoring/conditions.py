@@ -5,7 +5,7 @@ from typing import Any
 
 from fhbuild.records.comparison import Difference
 from fhbuild.records.convert import portable
-from fhbuild.records.diff import changes
+from fhbuild.records.diff import flattened
 from fhbuild.records.identity import conditions, digest
 from fhbuild.records.manifest import Manifest
 from fhbuild.scoring.sides import Side
@@ -15,10 +15,6 @@ RESOURCES = ("runtime.cpus", "runtime.memory_mib", "runtime.disk_size_gib")
 _SECTIONS = ("provider", "runtime", "topology", "egress", "limits", "verifier", "corpora")
 _PROVISIONED = (*RESOURCES, "runtime.harbor_version", "runtime.pier_version")
 _MAX_SHOWN = 80
-
-
-def flattened(nest: dict[str, Any]) -> Conditions:
-    return {change.key: change.after for change in changes(None, nest)}
 
 
 def configured(manifest: Manifest) -> Conditions:

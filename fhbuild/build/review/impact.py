@@ -12,12 +12,12 @@ from fhbuild.build.estimate import Estimate, Estimator
 from fhbuild.build.review.revision import WHOLE_GROUPS, Resolved, Subject
 from fhbuild.harness import describe_changes, harness_config_of
 from fhbuild.records.convert import portable
-from fhbuild.records.diff import Change, changes
+from fhbuild.records.diff import Change, changes, flattened
 from fhbuild.records.identity import conditions, conditions_key, trial_key, variant_id
 from fhbuild.records.manifest import Manifest, TaskRef
 from fhbuild.records.results import CANDIDATE
 from fhbuild.scoring.comparability import published_name, warms_up_on_formal_tasks
-from fhbuild.scoring.conditions import configured, differences, flattened
+from fhbuild.scoring.conditions import configured, differences
 from fhbuild.store.runs import cell_name, read_manifest, stored_runs
 from fhbuild.store.tries import is_recorded_valid
 
