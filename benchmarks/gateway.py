@@ -20,8 +20,8 @@ from statistics import median
 import aiohttp
 from aiohttp import web
 
+from fhbuild.gateway import Gateway
 from fhbuild.records.task import Task
-from fhbuild.worker.gateway import Gateway
 from tests.gateway.rig import sse, worker_spec
 
 STREAMS = 32

@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.timing import once
+from fhbuild.checkpoint.runners import QUIET
+from fhbuild.records.manifest import RUNNER_VERSIONS
 from fhbuild.store.cache import user_cache
-from fhbuild.worker.external.runners import QUIET, VERSIONS
 from tests.docker_engine import BASE_IMAGE, Engine
 
 TRIALS = 10
@@ -23,7 +24,7 @@ CALL = (
 )
 WORDS = ("harness=trivial", f"jobs={AT_ONCE}")
 FHBUILD = Path(sys.executable).with_name("fhbuild")
-HARBOR = user_cache() / f"runners/harbor-{VERSIONS['harbor']}/venv/bin/harbor"
+HARBOR = user_cache() / f"runners/harbor-{RUNNER_VERSIONS['harbor']}/venv/bin/harbor"
 
 
 def write_project(folder: Path) -> None:

@@ -10,9 +10,9 @@ from attrs import evolve
 
 from benchmarks.timing import ROOT, command, once
 from fhbuild import api
-from fhbuild.build.cells import cells_of
 from fhbuild.build.prepare import run_record
 from fhbuild.records.tries import TRY_RECORD
+from fhbuild.schedule.trials import planned_trials
 from fhbuild.store.files import write_json
 from fhbuild.store.runs import write_run
 from fhbuild.store.tries import TRIAL, read_try
@@ -96,7 +96,7 @@ def finished_sweep(folder: Path, harnesses: int, models: int, tasks: int, attemp
     for variant in api.variants(*words):
         write_run(variant.folder, variant.manifest, run_record(variant, variant.manifest, ()))
         skill = chance.uniform(0.3, 0.8)
-        for cell in cells_of(variant):
+        for cell in planned_trials(variant):
             source = success if chance.random() < skill else failure
             shutil.copytree(
                 source, cell.folder, copy_function=os.link, ignore=shutil.ignore_patterns(TRIAL, TRY_RECORD)

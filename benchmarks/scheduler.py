@@ -12,10 +12,10 @@ from unittest.mock import patch
 from benchmarks.inputs import workspace
 from benchmarks.timing import command, once
 from fhbuild import api
-from fhbuild.build.runtimes import Runtimes
-from fhbuild.evidence.baselines import read_baselines
 from fhbuild.records.tries import Poll, Progress
+from fhbuild.runtimes.pool import Runtimes
 from fhbuild.runtimes.runta import RuntaRuntime
+from fhbuild.scoring.baselines import read_baselines
 from fhbuild.store.archive import pack
 
 SCALE = 1 / 500
@@ -73,7 +73,7 @@ def measure(folder: Path) -> dict[str, str]:
         runtime, others = Replay(durations, evidence), [each for each in baselines if each is not replayed]
         with (
             patch.object(Runtimes, "_make", return_value=runtime),
-            patch("fhbuild.evidence.baselines.read_baselines", return_value=others),
+            patch("fhbuild.scoring.baselines.read_baselines", return_value=others),
             redirect_stdout(io.StringIO()),
         ):
             api.run("trials", *words, f"out={replayed.name}")

@@ -13,9 +13,9 @@ from fhbuild.build.command import Command, run_doit
 from fhbuild.build.plan import Plan, plans
 from fhbuild.build.status import Status, statuses
 from fhbuild.build.targets import TARGETS
-from fhbuild.build.variant import Variant
 from fhbuild.errors import ConfigError, FhbuildError
 from fhbuild.records.convert import nearest
+from fhbuild.records.variant import Variant
 
 __all__ = ["FhbuildError", "Plan", "Status", "Variant", "plan", "run", "status", "variants"]
 

@@ -17,11 +17,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import fhbuild
+from fhbuild.gateway.rehearsal.script import SHELL, read_script, shell_step
+from fhbuild.gateway.rehearsal.tools import Tool, finish_command, shell_tool
+from fhbuild.protocols.request import ModelRequest
+from fhbuild.protocols.table import render
+from fhbuild.protocols.wire import Turn
 from fhbuild.records.ledger import Usage
-from fhbuild.worker.gateway.request import ModelRequest
-from fhbuild.worker.rehearsal.script import SHELL, read_script, shell_step
-from fhbuild.worker.rehearsal.tools import Tool, finish_command, shell_tool
-from fhbuild.worker.rehearsal.wire import Turn, render
 
 KEY = "sk-canary-7f3a9c1e5b8d2046"
 STARTER = Path(fhbuild.__file__).parent / "bundled" / "starter"

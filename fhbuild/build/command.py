@@ -14,16 +14,16 @@ from doit.cmd_base import ModuleTaskLoader
 from doit.doit_cmd import DoitMain
 from doit.reporter import ZeroReporter
 
-from fhbuild.build.graph import REGRESSION, Failure, Graph, Task, task
+from fhbuild.build.graph import REGRESSION, FailedTask, Graph, Task, task
 from fhbuild.build.prepare import warn_of_models
 from fhbuild.build.session import Session
 from fhbuild.build.targets import BUILDS, COMMANDS
-from fhbuild.build.variants import variants_of
-from fhbuild.build.words import print_json, printable, shown
 from fhbuild.config.load import Loader
+from fhbuild.config.variants import variants_of
 from fhbuild.errors import ConfigError, FhbuildError
+from fhbuild.formatting import plural, printable, shown
+from fhbuild.records.convert import json_line
 from fhbuild.records.settings import Settings
-from fhbuild.report.words import plural
 from fhbuild.store.runs import manifest_document, manifest_text
 
 
@@ -65,7 +65,7 @@ class Command:
             "default_tasks": ["report"],
             "par_type": "thread",
             # The queue sets how many trials run. The spare threads wait on those that another command has.
-            "num_process": 2 * self.session.slots + 8 if is_parallel else 0,
+            "num_process": 2 * self.session.scheduler.slots + 8 if is_parallel else 0,
             "reporter": Reporter(self),
             "verbosity": 2,
         }
@@ -99,7 +99,7 @@ class Command:
             if variant.manifest is None:
                 raise ConfigError("evidence= names a run made elsewhere, which has no manifest; drop it")
             if variant.settings.format == "json":
-                print_json(manifest_document(variant.manifest))
+                print(json_line(manifest_document(variant.manifest)))
             else:
                 print("---\n" * bool(index) + manifest_text(variant.manifest), end="")
 
@@ -114,23 +114,23 @@ class Command:
         status(self.session)
 
     def _stop(self) -> None:
-        from fhbuild.build.upkeep import stop
+        from fhbuild.build.cleanup import stop
 
         stop(self.session)
 
     def _prune(self) -> None:
-        from fhbuild.build.upkeep import prune
+        from fhbuild.build.cleanup import prune
 
         prune(self.session)
 
     def _review(self) -> None:
-        from fhbuild.build.review import review
+        from fhbuild.config.review import review
 
         if not review(self.overrides, self._settings):
             raise ConfigError("some configuration is invalid; the review names each file and its fix")
 
     def _verify(self) -> None:
-        from fhbuild.build.verify import verify
+        from fhbuild.submission.verify import verify
 
         if self._settings.evidence is None:
             raise ConfigError("verify needs evidence=ARCHIVE, a file that `export` wrote")
@@ -165,7 +165,7 @@ class Command:
 
 
 def _interruption(session: Session) -> str:
-    from fhbuild.build.pending import all_pending
+    from fhbuild.schedule.pending import all_pending
 
     cells = [pending.cell for pending in all_pending(session.state)]
     if not cells:
@@ -183,7 +183,7 @@ class Reporter(ZeroReporter):  # type: ignore[misc]
         self._command = command
 
     def add_failure(self, task: object, failure: object) -> None:
-        if isinstance(failure, Failure):  # Any other only follows from one of these.
+        if isinstance(failure, FailedTask):  # Any other only follows from one of these.
             self._command.fail(failure.error)
 
     def complete_run(self) -> None:

@@ -5,20 +5,19 @@ from pathlib import Path
 
 from attrs import evolve
 
-from fhbuild.build.controls import comparison_of, comparison_with, with_sweep_controls, write_delta, write_fdevals
-from fhbuild.build.normalize import scored
-from fhbuild.build.variant import Variant
-from fhbuild.build.words import print_json, printable
+from fhbuild.compare.controls import comparison_of, comparison_with, with_sweep_controls, write_delta, write_fdevals
+from fhbuild.compare.fdevals import read_fdevals
+from fhbuild.compare.statistics import fewest_tasks
+from fhbuild.compare.verdicts import MIXED, corrected
 from fhbuild.config.load import load
 from fhbuild.errors import ConfigError
-from fhbuild.evidence.fdevals import read_fdevals
 from fhbuild.evidence.layout import RUN_FILES
+from fhbuild.formatting import plural, printable
+from fhbuild.normalize import scored
 from fhbuild.records.comparison import REHEARSAL, Comparability, Comparison, SideSummary, TaskChange, Verdict
-from fhbuild.records.convert import unstructure
+from fhbuild.records.convert import json_line, unstructure
 from fhbuild.records.identity import digest
-from fhbuild.report.words import plural
-from fhbuild.scoring.comparison import MIXED, corrected
-from fhbuild.scoring.statistics import fewest_tasks
+from fhbuild.records.variant import Variant
 
 MAX_TASK_LINES = 12
 _IS_A_CONTROL = Verdict(outcome="not_compared", reason="it is a control of this sweep")
@@ -90,7 +89,7 @@ def _conclude(found: dict[Variant, Comparison | None]) -> bool:
     results = list(zip(found, found.values(), verdicts, strict=True))
     for variant, comparison, verdict in results:
         if variant.settings.format == "json":
-            print_json(_document(variant, comparison, verdict))
+            print(json_line(_document(variant, comparison, verdict)))
         elif comparison:
             print("\n".join(map(printable, _lines(comparison, verdict))))
     if MIXED in verdicts and all(verdict.p_value is None for verdict in verdicts):

@@ -8,15 +8,15 @@ from typing import Any
 from doit.exceptions import TaskFailed
 
 from fhbuild.build import prepare, steps
-from fhbuild.build.cells import Cell
 from fhbuild.build.session import Session
 from fhbuild.build.stamps import Step
 from fhbuild.build.targets import BUILDS
-from fhbuild.build.variant import Variant
-from fhbuild.build.words import shown
 from fhbuild.errors import FhbuildError
+from fhbuild.formatting import shown
 from fhbuild.records.identity import checkpoint_key
 from fhbuild.records.manifest import Manifest
+from fhbuild.records.variant import Variant
+from fhbuild.schedule.trials import PlannedTrial
 from fhbuild.store.files import remove_tree
 
 Task = dict[str, Any]
@@ -28,7 +28,7 @@ _derive = threading.Lock()
 """Scoring and drawing are bound by the interpreter, so side by side they would only add up their memory."""
 
 
-class Failure(TaskFailed):  # type: ignore[misc]
+class FailedTask(TaskFailed):  # type: ignore[misc]
     """doit keeps only the text of an exception that it catches."""
 
     def __init__(self, error: Exception) -> None:
@@ -37,12 +37,12 @@ class Failure(TaskFailed):  # type: ignore[misc]
 
 
 def task(name: str, action: Action | None = None, *, after: Sequence[str] = (), **more: Any) -> Task:
-    def call() -> Failure | None:
+    def call() -> FailedTask | None:
         assert action is not None
         try:
             action()
         except Exception as error:
-            return Failure(error)
+            return FailedTask(error)
         return None
 
     basename, _, subtask = name.partition(":")
@@ -70,7 +70,7 @@ class Graph:
         session = self.session
         will_launch = not {"checkpoint", "preflight"}.issuperset(self.targets)
         # Finished trials need no checkpoint and no key, so a clone of the run folders needs neither.
-        needed = session.manifests_to_run() if will_launch else {}
+        needed = session.agenda.manifests_to_run() if will_launch else {}
         if {"checkpoint", "preflight"} & set(self.targets):
             needed = {variant: variant.manifest for variant in session.variants if variant.manifest}
         yield task("_check", partial(self._check, needed, will_launch=will_launch and bool(needed)))
@@ -90,7 +90,7 @@ class Graph:
         session = self.session
         if session.settings.control is not None or "compare" in self.targets:
             from fhbuild.build.compare import check_gate
-            from fhbuild.build.controls import check_control
+            from fhbuild.compare.controls import check_control
 
             for variant in session.asked_for:
                 check_control(variant)
@@ -99,21 +99,23 @@ class Graph:
         prepare.check(session, needed, will_launch=will_launch)
 
     def _preflight(self, is_asked_for: bool) -> None:
-        if is_asked_for or any(cell.is_paid for cell in self.session.to_launch):
+        if is_asked_for or any(trial.is_paid for trial in self.session.agenda.to_launch):
             from fhbuild.build.preflight import preflight
 
             preflight(self.session, is_asked_for=is_asked_for)
 
     def _trials(self) -> Iterator[Task]:
         session, names = self.session, []
-        if session.outstanding:
-            from fhbuild.build.trials import run_cell
-        for cell in session.outstanding:
-            names.append(f"_trial:{cell.variant.id}/{cell.name}")
+        if session.agenda.outstanding:
+            from fhbuild.schedule.lifecycle import run_trial
+        for trial in session.agenda.outstanding:
+            names.append(f"_trial:{trial.variant.id}/{trial.name}")
             # doit asks `uptodate` in order, on its main thread, which makes that the place to queue.
-            joins_queue = (_join_queue, (session, cell))
-            yield task(names[-1], partial(run_cell, session, cell), after=["_preflight"], uptodate=[joins_queue])
-        session.display.total = len({cell.key for cell in session.outstanding if session.state_of(cell) != "shared"})
+            joins_queue = (_join_queue, (session, trial))
+            yield task(
+                names[-1], partial(run_trial, session.scheduler, trial), after=["_preflight"], uptodate=[joins_queue]
+            )
+        session.display.count(0, session.scheduler.to_run)
         # As `setup` they start in this order; as dependants of one task, doit would shuffle them.
         yield task("_trials", session.display.close, after=["_preflight"], setup=names)
 
@@ -166,28 +168,28 @@ class Graph:
         from fhbuild.build.compare import compare
 
         has_passed = compare(self.session.asked_for)
-        if self.session.outstanding:
+        if self.session.agenda.outstanding:
             self._conclude()
         if not has_passed:
             raise FhbuildError(REGRESSION)
 
     def _export(self) -> None:
-        from fhbuild.build.export import export
+        from fhbuild.submission.export import export
 
         for variant in self.session.asked_for:
             self.session.display.say(shown(export(variant)))
         self._conclude()
 
     def _pdf(self) -> None:
-        from fhbuild.build.reporting import pdf
+        from fhbuild.report.publish import pdf
 
         for variant in self.session.variants:
             self.session.display.say(shown(pdf(variant)))
         self._conclude()
 
 
-def _join_queue(session: Session, cell: Cell) -> bool:
-    session.queue.join(cell)
+def _join_queue(session: Session, trial: PlannedTrial) -> bool:
+    session.scheduler.queue.join(trial)
     return False
 
 

@@ -6,16 +6,17 @@ from collections.abc import Callable
 from attrs import frozen
 
 from fhbuild.build import steps
-from fhbuild.build.cells import Cell
-from fhbuild.build.estimate import Estimate, Range
 from fhbuild.build.prepare import has_checkpoint
-from fhbuild.build.session import TO_RUN, Session
-from fhbuild.build.variant import Variant
-from fhbuild.build.words import duration, print_json, printable, shown
+from fhbuild.build.session import Session
+from fhbuild.formatting import dollars, duration, plural, printable, shown
+from fhbuild.records.convert import json_line
 from fhbuild.records.diff import changes
 from fhbuild.records.identity import checkpoint_inputs, checkpoint_key, conditions
 from fhbuild.records.manifest import Manifest
-from fhbuild.report.words import dollars, plural
+from fhbuild.records.variant import Variant
+from fhbuild.schedule.agenda import TO_RUN
+from fhbuild.schedule.estimate import Estimate, Range
+from fhbuild.schedule.trials import PlannedTrial
 from fhbuild.store.runs import read_manifest, stored_runs
 
 MAX_NAMES = 4
@@ -36,21 +37,21 @@ class Plan:
 
 
 def plans(session: Session) -> list[Plan]:
-    launches: dict[Variant, list[Cell]] = {variant: [] for variant in session.variants}
-    for cell in session.to_launch:
-        launches[cell.variant].append(cell)
-    return [_plan(session, variant, cells) for variant, cells in launches.items()]
+    launches: dict[Variant, list[PlannedTrial]] = {variant: [] for variant in session.variants}
+    for trial in session.agenda.to_launch:
+        launches[trial.variant].append(trial)
+    return [_plan(session, variant, trials) for variant, trials in launches.items()]
 
 
-def _plan(session: Session, variant: Variant, launches: list[Cell]) -> Plan:
-    counts, manifest = Counter(session.states[variant].values()), variant.manifest
+def _plan(session: Session, variant: Variant, launches: list[PlannedTrial]) -> Plan:
+    counts, manifest = Counter(session.agenda.states[variant].values()), variant.manifest
     stale: dict[str, list[str]] = {}
     if manifest and any(counts[state] for state in TO_RUN):
         earlier = _nearest_run(session, variant, manifest)
         if not has_checkpoint(session, variant, manifest):
             stale["checkpoint"] = [_why_checkpoint(manifest, earlier)]
         changed = earlier and _changed(conditions(earlier), conditions(manifest))
-        reasons = Counter(changed or _why_trial(session, cell, earlier) for cell in launches)
+        reasons = Counter(changed or _why_trial(session, trial, earlier) for trial in launches)
         if reasons:
             stale["trials"] = [f"{plural(count, 'trial')}: {reason}" for reason, count in reasons.items()]
     gains_trials = counts["done"] < counts.total()
@@ -65,7 +66,7 @@ def _plan(session: Session, variant: Variant, launches: list[Cell]) -> Plan:
         trials_reused=counts.total() - len(launches) - counts["pending"],
         trials_running=counts["pending"],
         stale=stale,
-        estimate=session.estimate(launches),
+        estimate=session.scheduler.estimate(launches),
     )
 
 
@@ -92,17 +93,17 @@ def _why_checkpoint(manifest: Manifest, earlier: Manifest | None) -> str:
     return changed or f"{checkpoint_key(manifest)} is not built"
 
 
-def _why_trial(session: Session, cell: Cell, earlier: Manifest | None) -> str:
-    if session.state_of(cell) == "invalid":
+def _why_trial(session: Session, trial: PlannedTrial, earlier: Manifest | None) -> str:
+    if session.agenda.state_of(trial) == "invalid":
         return "the last try was invalid"
     if earlier is None:
         return "never run"
-    was = next((task for task in earlier.tasks if task.id == cell.task.id), None)
+    was = next((task for task in earlier.tasks if task.id == trial.task.id), None)
     if was is None:
         return "new in the task subset"
-    if was != cell.task:
-        return f"the task {cell.task.id} changed"
-    return "attempts changed" if cell.attempt > earlier.attempts else "not run yet"
+    if was != trial.task:
+        return f"the task {trial.task.id} changed"
+    return "attempts changed" if trial.attempt > earlier.attempts else "not run yet"
 
 
 def _expectation(estimate: Estimate) -> str:
@@ -119,13 +120,15 @@ def _expectation(estimate: Estimate) -> str:
 def plan(session: Session) -> None:
     for each in plans(session):
         if session.settings.format == "json":
-            print_json(each)
+            print(json_line(each))
             continue
         running = f", {each.trials_running} running" if each.trials_running else ""
         print(f"{each.folder}: {plural(each.trials_to_run, 'trial')} to run, {each.trials_reused} reused{running}")
         for step in ("checkpoint", "trials", "normalize", "report"):
             print(printable(f"  {step:<11} {'; '.join(each.stale.get(step, ['nothing to do']))}"))
-    if session.settings.format == "text" and session.to_launch:
-        total, limit = session.estimate(session.to_launch), session.settings.budget.usd
+    if session.settings.format == "text" and session.agenda.to_launch:
+        total, limit = session.scheduler.estimate(session.agenda.to_launch), session.settings.budget.usd
         verdict = "over" if total.usd and total.usd.expected > limit else "capped at"
-        print(f"Expected: {_expectation(total)} with {session.slots} at a time; {verdict} budget.usd={limit:g}")
+        print(
+            f"Expected: {_expectation(total)} with {session.scheduler.slots} at a time; {verdict} budget.usd={limit:g}"
+        )

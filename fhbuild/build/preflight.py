@@ -6,15 +6,15 @@ from pathlib import Path
 
 from attrs import evolve
 
-from fhbuild.build.cells import Cell
 from fhbuild.build.session import Session
-from fhbuild.build.trials import run_cell
-from fhbuild.build.words import shown
 from fhbuild.config.files import BUNDLED
 from fhbuild.errors import SetupError
-from fhbuild.evidence.trial import score_trial
+from fhbuild.formatting import shown
 from fhbuild.records.manifest import TaskRef
 from fhbuild.records.tries import COMPLETION, Completion
+from fhbuild.schedule.lifecycle import run_trial
+from fhbuild.schedule.trials import PlannedTrial
+from fhbuild.scoring.trial import score_trial
 from fhbuild.store.content import task_digest
 from fhbuild.store.files import read_record
 
@@ -22,11 +22,11 @@ PROBE = BUNDLED / "probes" / "preflight"
 _BROKEN = "BROKEN: "
 
 
-def _probe(session: Session, like: Cell) -> Cell:
+def _probe(session: Session, like: PlannedTrial) -> PlannedTrial:
     """Its id takes the suite of `like`, and with that the same runner."""
     manifest = like.manifest
     provider_host = manifest.provider.host
-    hosts = [host for host in session.hosts[like.variant] if "*" not in host and host != provider_host]
+    hosts = [host for host in session.scheduler.hosts[like.variant] if "*" not in host and host != provider_host]
     asked = {
         "FH_PROBE_ALLOWLIST": "yes" if manifest.egress.mode == "allowlist" else "",
         "FH_PROBE_HOSTS": " ".join(hosts),
@@ -41,7 +41,7 @@ def _probe(session: Session, like: Cell) -> Cell:
     )
 
 
-def _problems(probe: Cell, folder: Path) -> Iterator[str]:
+def _problems(probe: PlannedTrial, folder: Path) -> Iterator[str]:
     if not folder.is_dir():
         yield "the probe was not started"
         return
@@ -63,23 +63,27 @@ def _lines(log: Path) -> list[str]:
     return log.read_text(encoding="utf-8", errors="replace").splitlines()
 
 
-def _has_passed(probe: Cell, folder: Path) -> bool:
+def _has_passed(probe: PlannedTrial, folder: Path) -> bool:
     return not any(_problems(probe, folder))
 
 
 def preflight(session: Session, *, is_asked_for: bool) -> None:
     """Unasked, it covers only paid trials of the benchmark's own tasks. A probe that has passed is not run again."""
     if is_asked_for:
-        cells = [cell for states in session.states.values() for cell in states]
+        trials = [trial for states in session.agenda.states.values() for trial in states]
     else:
-        cells = [cell for cell in session.to_launch if cell.is_paid and cell.task.id in cell.variant.benchmark.task_ids]
-    by_runner = {(cell.variant, cell.manifest.runner_of(cell.task)): cell for cell in cells}
+        trials = [
+            trial
+            for trial in session.agenda.to_launch
+            if trial.is_paid and trial.task.id in trial.variant.benchmark.task_ids
+        ]
+    by_runner = {(trial.variant, trial.manifest.runner_of(trial.task)): trial for trial in trials}
     for (variant, runner), like in by_runner.items():
         suites = (task for task in like.manifest.tasks if like.manifest.runner_of(task) == runner)
         probe = _probe(session, evolve(like, task=next(suites)))
-        run_cell(session, probe, partial(_has_passed, probe))
+        run_trial(session.scheduler, probe, partial(_has_passed, probe))
         if problem := next(_problems(probe, probe.folder), None):
-            cause = "; ".join(session.halts.reasons) or problem
+            cause = "; ".join(session.scheduler.stop_rules.reasons) or problem
             raise SetupError(f"preflight failed, so no trial was started. {cause} (see {shown(probe.folder)})")
-        session.settled.discard(probe)
+        session.scheduler.settled.discard(probe)
         session.display.say(f"preflight passed: {variant.folder.name} under the {runner} runner")

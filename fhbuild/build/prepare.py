@@ -5,15 +5,16 @@ import math
 import sys
 from collections.abc import Mapping
 
-from fhbuild.build.runtimes import secret_of
 from fhbuild.build.session import Session
-from fhbuild.build.variant import Variant
 from fhbuild.errors import ConfigError
 from fhbuild.harness import harness_config_of
 from fhbuild.records.convert import portable
 from fhbuild.records.identity import checkpoint_key, conditions_key
 from fhbuild.records.manifest import Manifest
 from fhbuild.records.tries import now
+from fhbuild.records.variant import Variant
+from fhbuild.runtimes.pool import secret_of
+from fhbuild.runtimes.protocol import Runtime
 from fhbuild.store.locks import lock
 from fhbuild.store.runs import EgressPolicy, RunRecord, open_state, read_run_record, series_key, write_run
 
@@ -34,34 +35,32 @@ def warn_of_models(session: Session) -> None:
 
 def check(session: Session, manifests: Mapping[Variant, Manifest], *, will_launch: bool) -> None:
     """Refuse whatever can be refused before anything is built or spent."""
-    for manifest in manifests.values():
-        _check_key(manifest)
+    for variant, manifest in manifests.items():
+        _check_key(manifest, session.runtimes.of(variant))
     if will_launch:
         _check_budget(session)
     for variant, manifest in manifests.items():
         runtime = session.runtimes.of(variant)
-        if launcher := getattr(runtime, "launcher", None):
-            launcher.withheld.update(filter(None, (each.provider.secret_name for each in manifests.values())))
-            if will_launch:
-                open_state(session.settings.out)
-                launcher.warm_up()  # It imports while the checkpoint is built.
+        if will_launch:
+            open_state(session.settings.out)
+            runtime.warm_up({name for each in manifests.values() if (name := each.provider.secret_name)})
         runtime.check(manifest, secret_of(manifest))
     open_state(session.settings.out)
 
 
-def _check_key(manifest: Manifest) -> None:
+def _check_key(manifest: Manifest, runtime: Runtime) -> None:
     provider, key = manifest.provider, secret_of(manifest)
-    if provider.secret_name and key is None and manifest.runtime.kind != "runta":  # Runta may have it stored.
+    if provider.secret_name and key is None and not runtime.stores_keys:
         raise ConfigError(f"{provider.secret_name} is not set, and provider={provider.name} needs it; export the key")
     if key and len(key) >= SHORTEST_KEY and key in json.dumps(portable(manifest)):
         raise ConfigError(f"the configuration holds the value of {provider.secret_name}; use $FH_API_KEY in its place")
 
 
 def _check_budget(session: Session) -> None:
-    usd, limit = session.estimate(session.to_launch).usd, session.settings.budget.usd
+    usd, limit = session.scheduler.estimate(session.agenda.to_launch).usd, session.settings.budget.usd
     if usd and usd.expected > limit:
         raise ConfigError(
-            f"{len(session.to_launch)} trials are expected to cost ${usd.expected:.2f} (${usd.low:.2f} to "
+            f"{len(session.agenda.to_launch)} trials are expected to cost ${usd.expected:.2f} (${usd.low:.2f} to "
             f"${usd.high:.2f}), over budget.usd={limit:g}; to run them add budget.usd={math.ceil(usd.expected * 2)}"
         )
 
@@ -86,10 +85,10 @@ def open_runs(session: Session, to_run: Mapping[Variant, Manifest]) -> None:
         manifest = variant.manifest
         if manifest is None or (variant not in to_run and (variant.folder / "run.json").exists()):
             continue
-        folders = session.kin.folders(manifest.harness.name, conditions_key(manifest))
+        folders = session.agenda.shared.folders(manifest.harness.name, conditions_key(manifest))
         earlier = [record for run in folders if (run / "trials").is_dir() and (record := read_run_record(run))]
         if variant in to_run or not earlier:
-            hosts = session.hosts[variant] = session.runtimes.of(variant).allowed_hosts(manifest)
+            hosts = session.scheduler.hosts[variant] = session.runtimes.of(variant).allowed_hosts(manifest)
             for record in earlier:
                 _check_hosts(hosts, record, manifest)
         else:

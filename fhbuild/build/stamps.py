@@ -54,7 +54,8 @@ def own_evidence(run: Path) -> str:
 def _code() -> str:
     """In a checkout the code changes without its version."""
     package = Path(fhbuild.__file__).parent
-    parts = [package / name for name in ("build", "evidence", "records", "report", "scoring", "harness.py")]
+    derivers = ("analysis", "build", "compare", "evidence", "protocols", "records", "report", "scoring")
+    parts = [package / name for name in (*derivers, "formatting.py", "harness.py", "normalize.py")]
     return f"{fhbuild.__version__} {fingerprint(parts, frozenset({'__pycache__'}))}"
 
 

@@ -4,14 +4,13 @@ from collections import Counter
 
 from attrs import frozen
 
-from fhbuild.build import pending as tries
-from fhbuild.build.pending import Pending
 from fhbuild.build.session import Session
-from fhbuild.build.variant import Variant
-from fhbuild.build.words import print_json, printable, shown
 from fhbuild.errors import FhbuildError
+from fhbuild.formatting import dollars, plural, printable, shown
+from fhbuild.records.convert import json_line
 from fhbuild.records.tries import Progress
-from fhbuild.report.words import dollars, plural
+from fhbuild.records.variant import Variant
+from fhbuild.schedule.pending import Pending, all_pending, poll
 
 
 @frozen(kw_only=True)
@@ -41,7 +40,7 @@ class Status:
 def live_try(session: Session, pending: Pending) -> LiveTry:
     kind = pending.spec.manifest.runtime.kind
     try:
-        seen = tries.poll(pending, session.runtimes.get(kind, pending.ray_address))
+        seen = poll(pending, session.runtimes.get(kind, pending.ray_address))
     except FhbuildError:
         seen = None
     state = seen.state if seen and seen.state in ("running", "unstarted") else "retained"
@@ -50,7 +49,7 @@ def live_try(session: Session, pending: Pending) -> LiveTry:
 
 
 def _spent(variant: Variant, live: list[LiveTry]) -> float | None:
-    from fhbuild.evidence.trial import score_trial
+    from fhbuild.scoring.trial import score_trial
 
     if variant.manifest is None:
         return None
@@ -66,10 +65,10 @@ def _spent(variant: Variant, live: list[LiveTry]) -> float | None:
 
 def statuses(session: Session) -> tuple[list[Status], list[LiveTry]]:
     """Each variant's status, and the workspace's live tries that belong to none of them."""
-    others = {each.spec.record.trial_key: live_try(session, each) for each in tries.all_pending(session.state)}
+    others = {each.spec.record.trial_key: live_try(session, each) for each in all_pending(session.state)}
     everything, found = dict(others), []
-    for variant, states in session.states.items():
-        keys = [cell.key for cell, state in states.items() if state == "pending" and cell.key in everything]
+    for variant, states in session.agenda.states.items():
+        keys = [trial.key for trial, state in states.items() if state == "pending" and trial.key in everything]
         live = [everything[key] for key in keys]
         others = {key: each for key, each in others.items() if key not in keys}
         counts = Counter([*states.values(), *(each.state for each in live)])
@@ -99,7 +98,7 @@ def status(session: Session) -> None:
     found, others = statuses(session)
     for each in found:
         if session.settings.format == "json":
-            print_json(each)
+            print(json_line(each))
             continue
         spent = "spend unknown" if each.spent_usd is None else f"{dollars(each.spent_usd)} spent"
         print(

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from fhbuild.build.session import Session
 from fhbuild.build.stamps import Step, fingerprint, own_evidence
-from fhbuild.build.variant import Variant
 from fhbuild.records.identity import digest
+from fhbuild.records.variant import Variant
 from fhbuild.store.runs import replicates
 from fhbuild.store.tries import TRIAL
 
@@ -49,7 +49,7 @@ def _label(variant: Variant) -> object:
 
 def normalize(session: Session, variant: Variant) -> Step:
     def action() -> None:
-        from fhbuild.build.normalize import normalize
+        from fhbuild.normalize import normalize
 
         normalize(variant)
 
@@ -86,7 +86,7 @@ def _scores(folders: list[Path]) -> str:
 
 def report(session: Session, variant: Variant) -> Step:
     def action() -> None:
-        from fhbuild.build.reporting import report
+        from fhbuild.report.publish import report
 
         report(variant)
 
@@ -108,7 +108,7 @@ def overview(session: Session) -> Step:
     variants = session.variants
 
     def action() -> None:
-        from fhbuild.build.reporting import overview
+        from fhbuild.report.publish import overview
 
         overview(variants)
 

@@ -5,12 +5,11 @@ from collections import Counter
 from typing import Any
 
 from fhbuild.build.session import Session
-from fhbuild.build.variant import Variant
-from fhbuild.build.words import shown
 from fhbuild.errors import FhbuildError
-from fhbuild.evidence.stored import audit_lines
-from fhbuild.report.twins import details_of
-from fhbuild.report.words import dollars, joined, plural
+from fhbuild.formatting import dollars, joined, plural, shown
+from fhbuild.records.variant import Variant
+from fhbuild.report.variant_names import details_of
+from fhbuild.store.scores import audit_lines
 
 MAX_VARIANTS = 12
 MAX_FLAGS = 8
@@ -45,16 +44,18 @@ def summarize(session: Session, *, with_report: bool) -> None:
 
 
 def conclude(session: Session) -> None:
-    """Raises if any cell is left without a valid try."""
-    planned = sum(map(len, session.states.values()))
-    left, ran = session.unsettled(), len(session.display.finished)
+    """Raises if any trial is left without a valid try."""
+    planned = sum(map(len, session.agenda.states.values()))
+    left, ran = session.scheduler.unsettled(), len(session.scheduler.ran)
     if planned:
-        reused = planned - len(left) - len({cell.key for cell in session.settled} & session.display.finished)
-        spent = f", {dollars(session.purse.spent_usd)} spent" if session.purse.spent_usd else ""
+        reused = planned - len(left) - len({trial.key for trial in session.scheduler.settled} & session.scheduler.ran)
+        spent = f", {dollars(session.scheduler.budget.spent_usd)} spent" if session.scheduler.budget.spent_usd else ""
         session.display.say(f"{plural(ran, 'trial')} run, {reused} reused{spent}")
     if left:
-        counts = Counter("invalid" if cell.folder.is_dir() else "missing" for cell in left)
+        counts = Counter("invalid" if trial.folder.is_dir() else "missing" for trial in left)
         facts = " and ".join(f"{count} {state}" for state, count in counts.items())
-        first = next((cell for cell in left if cell.folder.is_dir()), None)
-        cause = "; ".join(session.halts.reasons) or (f"see {shown(first.folder / 'trial.json')}" if first else "")
+        first = next((trial for trial in left if trial.folder.is_dir()), None)
+        cause = "; ".join(session.scheduler.stop_rules.reasons) or (
+            f"see {shown(first.folder / 'trial.json')}" if first else ""
+        )
         raise FhbuildError(f"of {plural(planned, 'trial')}, {facts}: {cause}; the same command runs only those")

@@ -13,6 +13,7 @@ from fhbuild.config.tasks import TaskSet, select
 from fhbuild.errors import ConfigError
 from fhbuild.records.benchmark import Benchmark, Pinned, PriceTable
 from fhbuild.records.convert import Mismatch, structure
+from fhbuild.records.manifest import RUNNER_VERSIONS
 from fhbuild.store.runs import QUICK_YAML
 
 T = TypeVar("T")
@@ -35,8 +36,8 @@ class BenchmarkSection:
     title: str | None = None
     url: str | None = None
     attempts: int = 1
-    harbor_version: str = "0.22.0"
-    pier_version: str = "0.3.1"
+    harbor_version: str = RUNNER_VERSIONS["harbor"]
+    pier_version: str = RUNNER_VERSIONS["pier"]
 
 
 @frozen(kw_only=True)

@@ -15,7 +15,7 @@ from fhbuild.errors import ConfigError
 from fhbuild.harness import harness_config_of
 from fhbuild.records.benchmark import Benchmark, Pinned
 from fhbuild.records.convert import Mismatch, nearest, structure
-from fhbuild.records.manifest import Egress, Harness, Limits, Manifest, Provider, Runtime, Topology, Verifier
+from fhbuild.records.manifest import Egress, Harness, Limits, Manifest, Provider, RuntimeSettings, Topology, Verifier
 from fhbuild.records.settings import Settings
 from fhbuild.store.content import source_digest
 
@@ -120,7 +120,7 @@ class Loader:
 
     def _manifest(self, plain: dict[str, Any], section: BenchmarkSection, benchmark: Benchmark) -> Manifest:
         harness = self._harness(_mapping(plain, "harness"))
-        runtime = _strict(plain.get("runtime"), Runtime, "runtime")
+        runtime = _strict(plain.get("runtime"), RuntimeSettings, "runtime")
         if runtime.kind != "local":
             runtime = evolve(
                 runtime,

@@ -14,17 +14,16 @@ from fhbuild.config.benchmark import BenchmarkSection
 from fhbuild.config.tasks import TaskSet
 from fhbuild.harness import StateRecoveryConfig, ToolBinding, TracingConfig
 from fhbuild.records.benchmark import PriceTable
-from fhbuild.records.manifest import Egress, Harness, Limits, Provider, Runtime, Topology, Verifier
+from fhbuild.records.manifest import Egress, Harness, Limits, Provider, RuntimeSettings, Topology, Verifier
 from fhbuild.records.settings import Settings
-
-Json = dict[str, Any]
+from fhbuild.records.values import Json
 
 _GROUPS = {
     "harness": Harness,
     "provider": Provider,
     "benchmark": BenchmarkSection,
     "tasks": TaskSet,
-    "runtime": Runtime,
+    "runtime": RuntimeSettings,
     "topology": Topology,
     "egress": Egress,
 }

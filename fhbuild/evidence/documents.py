@@ -8,8 +8,8 @@ from attrs import define, field
 
 from fhbuild.evidence.files import Unreadable, check_call_records, members
 from fhbuild.evidence.native import Entry, inclusive, tool_call
-from fhbuild.evidence.values import count, table, tables, text
-from fhbuild.scoring.usage import has_tokens
+from fhbuild.evidence.usage import has_tokens
+from fhbuild.records.values import count, table, tables, text
 
 MARKER = b'prompt_tokens"'
 """In every such document that has usage."""

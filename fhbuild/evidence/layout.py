@@ -9,9 +9,9 @@ from attrs import evolve, frozen
 from fhbuild.errors import EvidenceError
 from fhbuild.evidence.files import Unreadable, is_folder, read_object
 from fhbuild.evidence.runner import RESULT, RunnerResult, has_result, read_result, trial_folders
-from fhbuild.evidence.values import amount, storable, table, text
 from fhbuild.records.manifest import Manifest
 from fhbuild.records.results import RunFacts
+from fhbuild.records.values import amount, storable, table, text
 from fhbuild.store.runs import MANIFEST, RUN, read_manifest
 
 RUN_FILES = (RUN, "run-config.json")

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 from attrs import frozen
 
 from fhbuild.evidence.files import Unreadable, blocks, check_call_records, marked_objects
+from fhbuild.evidence.usage import CallLog
 from fhbuild.records.convert import Mismatch, structure
 from fhbuild.records.ledger import Call, HostRequest
-from fhbuild.scoring.usage import CallLog
 
 T = TypeVar("T")
 

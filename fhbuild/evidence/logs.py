@@ -10,9 +10,9 @@ from attrs import evolve
 from fhbuild.evidence.documents import MARKER, Document, read_document
 from fhbuild.evidence.files import Unreadable, blocks, check_call_records, contains, marked_objects
 from fhbuild.evidence.native import FORMATS, RELAY, Entry, Format
-from fhbuild.evidence.values import moment
+from fhbuild.evidence.usage import CallLog, added, has_tokens
 from fhbuild.records.ledger import Call
-from fhbuild.scoring.usage import CallLog, added, has_tokens
+from fhbuild.records.values import moment
 
 RELAY_LOG = "kimi-relay.jsonl"
 TRAJECTORY = "trajectory.json"

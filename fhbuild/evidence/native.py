@@ -6,9 +6,9 @@ from typing import Any
 
 from attrs import frozen
 
-from fhbuild.evidence.values import count, table, tables, text
+from fhbuild.evidence.usage import has_tokens, known_sum
 from fhbuild.records.ledger import ToolCall, Usage
-from fhbuild.scoring.usage import has_tokens, known_sum
+from fhbuild.records.values import count, table, tables, text
 
 Line = dict[str, Any]
 _ARGUMENT_LENGTH = 300

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fhbuild.evidence.files import Unreadable, read_object
-from fhbuild.evidence.values import amount, count, integer, number, storable, table, text
+from fhbuild.evidence.usage import normalized_cache_rate
 from fhbuild.records.convert import Mismatch, structure
 from fhbuild.records.results import Status, TrialResult
 from fhbuild.records.tries import COMPLETION, Completion
-from fhbuild.scoring.classify import watchdog_fired
-from fhbuild.scoring.price import normalized_cache_rate
+from fhbuild.records.values import amount, count, integer, number, storable, table, text
 
 T = TypeVar("T")
+_TIMED_OUT, _KILLED = 124, 137
 _TEXTS = (
     *("label", "harness", "run_id", "runtime", "checkpoint", "cost_source", "cost_basis", "cost_unavailable_reason"),
     *("usage_status", "usage_unavailable_reason", "started_at", "finished_at", "raw_result_path", "model"),
@@ -99,3 +99,10 @@ def read_recorded(path: Path) -> TrialResult | None:
         ),
         **known,
     )
+
+
+def watchdog_fired(completion: Completion) -> bool:
+    """A kill well before the limit came from elsewhere, such as a lack of memory."""
+    ran, limit = completion.duration_seconds, completion.timeout_seconds
+    was_early = ran is not None and limit is not None and ran < limit - 1
+    return completion.exit_code == _TIMED_OUT or (completion.exit_code == _KILLED and not was_early)

@@ -8,9 +8,9 @@ from attrs import frozen
 
 from fhbuild.evidence.files import entries, is_folder, read_object, subfolders
 from fhbuild.evidence.native import inclusive
-from fhbuild.evidence.values import amount, number, seconds_between, storable, table, tables, text
+from fhbuild.evidence.usage import added, known_sum
 from fhbuild.records.ledger import Usage
-from fhbuild.scoring.usage import added, known_sum
+from fhbuild.records.values import amount, number, seconds_between, storable, table, tables, text
 
 RESULT = "result.json"
 _TRIAL_PARTS = {"agent", "verifier", "artifacts", "steps", "trial.log"}

@@ -8,7 +8,7 @@ from attrs import frozen
 
 from fhbuild.evidence.files import entries, is_folder, read_ends
 from fhbuild.evidence.runner import part_folders, reward_of
-from fhbuild.evidence.values import number
+from fhbuild.records.values import number
 
 REWARD_FILES = ("reward.txt", "reward.json")
 OUTPUT = "test-stdout.txt"

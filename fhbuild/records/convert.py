@@ -1,6 +1,7 @@
 """Strict conversion between plain JSON or YAML values and the record classes."""
 
 import difflib
+import json
 import re
 import types
 import typing
@@ -133,6 +134,10 @@ def _plain(value: Any, keep: Callable[["attrs.Attribute[Any]", Any], bool]) -> A
 def unstructure(value: object) -> Any:
     """Every field, as plain values."""
     return _plain(value, lambda field, item: True)
+
+
+def json_line(value: object) -> str:
+    return json.dumps(unstructure(value))
 
 
 def portable(value: object) -> Any:

@@ -13,8 +13,12 @@ from attrs.validators import ge, gt, optional
 
 from fhbuild.records.benchmark import Benchmark, Pinned
 from fhbuild.records.convert import UNHASHED
+from fhbuild.records.task import Environment
 
 RunnerName = Literal["builtin", "harbor", "pier"]
+RUNNER_VERSIONS = {"harbor": "0.22.0", "pier": "0.3.1"}
+"""Unless the benchmark or the runtime names another."""
+DEFAULT_MEMORY_MB = 4096
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -153,7 +157,7 @@ class Corpus:
 
 
 @frozen(kw_only=True)
-class Runtime:
+class RuntimeSettings:
     kind: Literal["local", "docker", "runta"]
     runner: RunnerName | None = None
     """None: the built-in runner on `local`; elsewhere the one that a task's corpus names, else Harbor."""
@@ -179,6 +183,18 @@ class Runtime:
     keep_build_runtime: bool = field(default=False, metadata=UNHASHED)
     quota_cpus: int = field(default=32, metadata=UNHASHED)
     quota_memory_mib: int = field(default=65536, metadata=UNHASHED)
+
+    def runner_for(self, corpus: Corpus | None = None) -> RunnerName:
+        """The runner of a corpus's tasks, or of those that are in no corpus."""
+        if self.runner:
+            return self.runner
+        if self.kind == "local":
+            return "builtin"
+        return corpus.runner if corpus else "harbor"
+
+    @property
+    def uses_builtin_runner(self) -> bool:
+        return self.runner_for() == "builtin"
 
 
 @frozen(kw_only=True)
@@ -221,6 +237,9 @@ class Limits:
     processes: int = field(default=1024, validator=gt(0))
     log_mb: int = field(default=1024, validator=gt(0))
     watchdog_slack_seconds: float = field(default=600.0, validator=gt(0))
+
+    def memory_mb_for(self, environment: Environment) -> int:
+        return self.memory_mb or environment.memory_mb or DEFAULT_MEMORY_MB
 
 
 @frozen(kw_only=True)
@@ -269,7 +288,7 @@ class TaskRef:
 class Manifest:
     harness: Harness
     provider: Provider
-    runtime: Runtime
+    runtime: RuntimeSettings
     topology: Topology = Topology()
     egress: Egress = Egress()
     limits: Limits = Limits()
@@ -284,9 +303,12 @@ class Manifest:
         return next((corpus for corpus in self.corpora if corpus.suite == task.suite), None)
 
     def runner_of(self, task: TaskRef) -> RunnerName:
-        if self.runtime.runner:
-            return self.runtime.runner
-        if self.runtime.kind == "local":
-            return "builtin"
-        corpus = self.corpus_of(task)
-        return corpus.runner if corpus else "harbor"
+        return self.runtime.runner_for(self.corpus_of(task))
+
+
+DEFAULT_IMAGE = "python:3.12-bookworm"
+"""It has bash, git, curl and Python. A change here would change results under unchanged ids."""
+
+
+def generic_image(manifest: Manifest) -> str:
+    return manifest.runtime.image or DEFAULT_IMAGE

@@ -8,7 +8,7 @@ from attrs.validators import ge
 
 
 @frozen(kw_only=True)
-class Budget:
+class BudgetSettings:
     usd: float = field(default=10.0, validator=ge(0))
 
 
@@ -19,7 +19,7 @@ class Settings:
     display_rank: bool = False
     jobs: int | None = None
     """None is `auto`."""
-    budget: Budget = Budget()
+    budget: BudgetSettings = BudgetSettings()
     control: str | None = None
     evidence: Path | None = None
     secret_name: str | None = None

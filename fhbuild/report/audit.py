@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from fhbuild.formatting import joined, percent, plural, shortened
 from fhbuild.records.results import AUDIT, Audit, Flag
 from fhbuild.report.links import Links
 from fhbuild.report.tasks import task_name
 from fhbuild.report.view import Entry, Labels, Row, Section, Table, Text
-from fhbuild.report.words import joined, percent, plural, shortened
 
 _MOST_FLAGS = 60
 

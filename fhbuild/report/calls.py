@@ -7,11 +7,11 @@ from contextlib import suppress
 from datetime import datetime
 from itertools import accumulate, islice
 
+from fhbuild.formatting import dollars, elapsed, joined, number, plural, shortened
 from fhbuild.harness import readable_config
 from fhbuild.records.ledger import Call, Usage
 from fhbuild.records.results import Candidate, ScoredTrial
 from fhbuild.report.view import Curve, Entry, Labels, Row, Section, Table, Text
-from fhbuild.report.words import dollars, elapsed, joined, number, plural, shortened
 from fhbuild.scoring.tools import denied_calls
 
 _FIRST, _LAST, _TROUBLED = 20, 40, 40

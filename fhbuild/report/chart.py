@@ -8,11 +8,11 @@ import pygal
 from pygal.etree import etree
 from pygal.view import XLogView
 
+from fhbuild.formatting import dollars, joined, line, percent
 from fhbuild.report.axes import cost_axis, frontier, rate_axis
-from fhbuild.report.layout import Box, Wish, place, text_width, wrapped
+from fhbuild.report.layout import Box, LabelRequest, place, text_width, wrapped
 from fhbuild.report.markers import ORANGE, outline
 from fhbuild.report.view import Chart, Marker, Point
-from fhbuild.report.words import dollars, joined, line, percent
 
 X_TITLE = "Median cost per task"
 DISCLOSURE = "Total cost ÷ passes, not a statistical median"
@@ -117,11 +117,11 @@ class _CostChart(pygal.XY):  # type: ignore[misc]
         if not self.chart.points:
             self._text(parent, "Nothing to plot", _LEFT + _PLOT_WIDTH / 2, top + _PLOT_HEIGHT / 2, "heading middle")
 
-    def _wish(self, point: Point) -> Wish:
+    def _wish(self, point: Point) -> LabelRequest:
         names, values = _label_lines(point)
         width = max(text_width(values, 12), *(text_width(name, 14) for name in names or [""]))
         radius = 17 if point.marker.shape == "star" else 8
-        return Wish(self.view((point.cost, point.pass_rate)), radius, width, _LINE * len(names) + 15)
+        return LabelRequest(self.view((point.cost, point.pass_rate)), radius, width, _LINE * len(names) + 15)
 
     def _points(self, parent: Any) -> None:
         best = frontier(self.chart.points)
@@ -129,17 +129,17 @@ class _CostChart(pygal.XY):  # type: ignore[misc]
         path = [self.view((point.cost, point.pass_rate)) for point in best]
         stroke = {"class": "frontier", "fill": "none", "stroke": ORANGE, "stroke-width": "2.2"}
         self.svg.node(parent, "polyline", stroke, points=" ".join(f"{x:.1f},{y:.1f}" for x, y in path))
-        wishes = list(map(self._wish, points))
+        requests = list(map(self._wish, points))
         labelled = sum(len(points) <= _MOST_LABELS or point in best or point.marker.shape == "star" for point in points)
-        placements = place(wishes, labelled, Box(4, 0, _PLOT_WIDTH, _PLOT_HEIGHT - 4), path)
+        placements = place(requests, labelled, Box(4, 0, _PLOT_WIDTH, _PLOT_HEIGHT - 4), path)
         for index, placement in placements.items():
             if placement.leader:
                 ends = "L".join(f"{x:.1f} {y:.1f}" for x, y in placement.leader)
                 self.svg.node(parent, "path", d=f"M{ends}", stroke=points[index].marker.colour, opacity="0.55")
         for index in sorted(placements):
-            self._label(parent, points[index], wishes[index], placements[index].box)
-        for point, wish in reversed(list(zip(points, wishes, strict=True))):  # The star is drawn last.
-            self._point(parent, point, *wish.spot)
+            self._label(parent, points[index], requests[index], placements[index].box)
+        for point, request in reversed(list(zip(points, requests, strict=True))):  # The star is drawn last.
+            self._point(parent, point, *request.spot)
 
     def _point(self, parent: Any, point: Point, x: float, y: float) -> None:
         is_star = point.marker.shape == "star"
@@ -150,12 +150,12 @@ class _CostChart(pygal.XY):  # type: ignore[misc]
             self.svg.node(group, "circle", halo, fill="none", stroke=ORANGE)
         self._marker(group, point.marker, x, y, 8 if is_star else 6.5)
 
-    def _label(self, parent: Any, point: Point, wish: Wish, box: Box) -> None:
+    def _label(self, parent: Any, point: Point, request: LabelRequest, box: Box) -> None:
         names, values = _label_lines(point)
         # The text hugs the side of its box that faces the marker, as the box is wider than the text.
         x, anchor = (box.left + box.right) / 2, "middle"
-        if not box.left < wish.spot[0] < box.right:
-            x, anchor = (box.left, "start") if wish.spot[0] <= box.left else (box.right, "end")
+        if not box.left < request.spot[0] < box.right:
+            x, anchor = (box.left, "start") if request.spot[0] <= box.left else (box.right, "end")
         group = self.svg.node(parent, "g", {"class": "label", "text-anchor": anchor}, fill=point.marker.colour)
         for row, name in enumerate(names):
             self._text(group, name, x, box.top + 13 + _LINE * row, "name")

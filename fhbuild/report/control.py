@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from fhbuild.formatting import joined, plural, shortened
 from fhbuild.records.comparison import Comparability, Comparison, RuleState, TaskChange, Verdict
 from fhbuild.report.links import NO_LINKS, Links
 from fhbuild.report.panel import side_bars
 from fhbuild.report.tasks import task_name
 from fhbuild.report.view import Block, Entry, Heading, Labels, Row, Section, Table, Text, Tone
-from fhbuild.report.words import joined, plural, shortened
 
 _TESTS = {"mcnemar": "Exact McNemar", "sign_flip": "Sign-flip on task means", None: ""}
 _RULE_TONES: dict[RuleState, Tone] = {"held": "good", "broken": "bad", "unknown": "warn"}

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from fhbuild.records.convert import unstructure
 from fhbuild.report.chart import chart_svg
 from fhbuild.report.html import page_html, stylesheet
+from fhbuild.report.inputs import ReportInput
 from fhbuild.report.links import NO_LINKS, TRIAL_PAGES, Links, page_name
 from fhbuild.report.main import main_page
 from fhbuild.report.markdown import page_markdown
 from fhbuild.report.notes import NOTES, measurement_notes
-from fhbuild.report.subject import Subject
 from fhbuild.report.trial import trial_page
 from fhbuild.report.view import Page
 
@@ -28,7 +28,7 @@ def page_files(page: Page) -> Files:
     yield INDEX, page_html(page, svg=svg)
 
 
-def report_files(subject: Subject, evidence_url: str) -> Files:
+def report_files(subject: ReportInput, evidence_url: str) -> Files:
     """`evidence_url` leads from the report's folder to the run's evidence."""
     from_trial_page = Links(evidence_url if evidence_url.startswith("file:") else f"../{evidence_url}", "../")
     reasons = {each.evidence: each.reason for each in subject.candidate.earlier_tries}
@@ -40,6 +40,6 @@ def report_files(subject: Subject, evidence_url: str) -> Files:
     yield from page_files(main_page(subject, Links(evidence_url, "")))
 
 
-def printable_html(subject: Subject) -> str:
+def printable_html(subject: ReportInput) -> str:
     """With no link into this machine's folders, which a PDF would keep as absolute paths."""
     return dict(page_files(main_page(subject, NO_LINKS)))[INDEX]

@@ -5,9 +5,9 @@ from functools import cache
 from html import escape
 from pathlib import Path
 
+from fhbuild.formatting import line, readable
 from fhbuild.report.markers import outline
 from fhbuild.report.view import Block, Curve, Entry, Facts, Heading, Labels, Log, Marker, Page, Row, Table
-from fhbuild.report.words import line, readable
 
 
 @cache

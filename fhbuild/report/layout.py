@@ -58,7 +58,7 @@ class Box(NamedTuple):
         return len({(x2 - x1) * (y - y1) > (y2 - y1) * (x - x1) for x, y in corners}) == 2
 
 
-class Wish(NamedTuple):
+class LabelRequest(NamedTuple):
     """A marker, and the size of its label."""
 
     spot: Spot
@@ -109,25 +109,25 @@ def wrapped(text: str, size: float, width: float, most: int, *, monospace: bool 
     return [*lines[:-1], f"{lines[-1][:-2]}…"] if text else lines
 
 
-def _options(wish: Wish) -> Iterator[Placement]:
+def _options(request: LabelRequest) -> Iterator[Placement]:
     """Nearest first."""
-    x, y = wish.spot
+    x, y = request.spot
     for ring in _RINGS:
-        distance = wish.radius + _BESIDE + ring
+        distance = request.radius + _BESIDE + ring
         for rank, degrees in enumerate(_ANGLES if ring else _ANGLES[:8]):
             across, down = math.cos(math.radians(degrees)), -math.sin(math.radians(degrees))
             side, level = (0 if abs(part) < 0.3 else math.copysign(1, part) for part in (across, down))
-            left = round(x + across * distance + (side - 1) * wish.width / 2)
-            top = round(y + down * distance + (level - 1) * wish.height / 2)
-            box = Box(left, top, left + wish.width, top + wish.height)
-            leader = ((x + across * wish.radius, y + down * wish.radius), box.nearest(wish.spot))
+            left = round(x + across * distance + (side - 1) * request.width / 2)
+            top = round(y + down * distance + (level - 1) * request.height / 2)
+            box = Box(left, top, left + request.width, top + request.height)
+            leader = ((x + across * request.radius, y + down * request.radius), box.nearest(request.spot))
             yield Placement(box, leader if ring else None, ring + rank / 2)
 
 
-def _best(wish: Wish, bounds: Box, taken: Sequence[Box], lines: Sequence[Segment]) -> Placement | None:
-    others = [box for box in taken if not box.holds(Box(*wish.spot, *wish.spot))]
+def _best(request: LabelRequest, bounds: Box, taken: Sequence[Box], lines: Sequence[Segment]) -> Placement | None:
+    others = [box for box in taken if not box.holds(Box(*request.spot, *request.spot))]
     best = None
-    for option in _options(wish):
+    for option in _options(request):
         if best and option.cost >= best.cost:
             break
         if not bounds.holds(option.box) or any(map(option.box.touches, taken)):
@@ -142,22 +142,24 @@ def _best(wish: Wish, bounds: Box, taken: Sequence[Box], lines: Sequence[Segment
 
 
 def _greedy(
-    order: Sequence[int], wishes: Sequence[Wish], bounds: Box, frontier: Sequence[Spot]
+    order: Sequence[int], requests: Sequence[LabelRequest], bounds: Box, frontier: Sequence[Spot]
 ) -> dict[int, Placement]:
-    taken, lines, placed = [wish.marker for wish in wishes], list(pairwise(frontier)), {}
+    taken, lines, placed = [request.marker for request in requests], list(pairwise(frontier)), {}
     for index in order:
-        if placement := _best(wishes[index], bounds, taken, lines):
+        if placement := _best(requests[index], bounds, taken, lines):
             placed[index] = placement
             taken.append(placement.box)
             lines += [placement.leader] if placement.leader else []
     return placed
 
 
-def place(wishes: Sequence[Wish], labelled: int, bounds: Box, frontier: Sequence[Spot]) -> dict[int, Placement]:
-    """Labels for the first `labelled` wishes. While a line crosses one, the worst off goes first in another try."""
+def place(
+    requests: Sequence[LabelRequest], labelled: int, bounds: Box, frontier: Sequence[Spot]
+) -> dict[int, Placement]:
+    """Labels for the first `labelled` requests. While a line crosses one, the worst off goes first in another try."""
     order, tries = list(range(labelled)), []
     for _ in range(_MOST_REORDERINGS):
-        placed = _greedy(order, wishes, bounds, frontier)
+        placed = _greedy(order, requests, bounds, frontier)
         costs = {index: placed[index].cost if index in placed else 100 * _CROSSING_COST for index in order}
         tries.append((sum(costs.values()), placed))
         if max(costs.values(), default=0) < _CROSSING_COST / 2:

@@ -2,21 +2,21 @@
 
 from collections import Counter
 
+from fhbuild.formatting import joined, plural, shortened
 from fhbuild.records.benchmark import Benchmark
 from fhbuild.records.comparison import REHEARSAL
 from fhbuild.report import metrics
 from fhbuild.report.audit import audit_section
 from fhbuild.report.control import control_section, verdict_text
+from fhbuild.report.inputs import ReportInput
 from fhbuild.report.links import Links, web_url
 from fhbuild.report.notes import NOTES
 from fhbuild.report.panel import harness_section
 from fhbuild.report.provenance import egress_label, reproducibility
 from fhbuild.report.ranking import benchmark_title, chart_of, comparison_section
 from fhbuild.report.standing import by_pass_rate
-from fhbuild.report.subject import Subject
 from fhbuild.report.tasks import Column, attempt_columns, grid, task_results
 from fhbuild.report.view import Entry, Labels, Page, Section, Text
-from fhbuild.report.words import joined, plural, shortened
 
 BRAND = "fhbuild"
 
@@ -33,7 +33,7 @@ def source(benchmark: Benchmark) -> list[Entry]:
     return [Text(f"Source: {benchmark_title(benchmark)}", href=url)] if url else []
 
 
-def _status(subject: Subject) -> list[Entry]:
+def _status(subject: ReportInput) -> list[Entry]:
     candidate, standing = subject.candidate, subject.standing
     word = {"ranked": "Comparable", "provisional": "Provisional", "unranked": "Unranked"}.get(standing.kind)
     labels = [
@@ -57,7 +57,7 @@ def _status(subject: Subject) -> list[Entry]:
     return [label for label in labels if label]
 
 
-def _conditions(subject: Subject) -> list[Entry]:
+def _conditions(subject: ReportInput) -> list[Entry]:
     """The relaxed rules, and whatever else a reader should know before the figures."""
     candidate, audit, facts = subject.candidate, subject.run.audit, subject.candidate.run
     rules = subject.comparison.comparability.rules if subject.comparison else ()
@@ -82,7 +82,7 @@ def _conditions(subject: Subject) -> list[Entry]:
     return [*(Text(str(text), tone="warn") for text in warnings if text), *(text for text in plain if text)]
 
 
-def _sections(subject: Subject, links: Links) -> list[Section]:
+def _sections(subject: ReportInput, links: Links) -> list[Section]:
     candidate, standing, baselines = subject.candidate, subject.standing, subject.baselines
     rehearsed = Labels([Text(REHEARSAL, note="scripted solutions, nothing spent", tone="accent")] * candidate.rehearsal)
     compared = comparison_section(candidate, standing, baselines)
@@ -104,7 +104,7 @@ def _sections(subject: Subject, links: Links) -> list[Section]:
     return [section for section in sections if section]
 
 
-def main_page(subject: Subject, links: Links) -> Page:
+def main_page(subject: ReportInput, links: Links) -> Page:
     candidate, benchmark = subject.candidate, subject.benchmark
     task_ids = [cell.id for cell in candidate.task_details]
     notes = links.report(NOTES)

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from fhbuild.formatting import joined, line
 from fhbuild.report.view import Block, Entry, Facts, Heading, Labels, Page, Row, Table
-from fhbuild.report.words import joined, line
 
 # A formula needs a dollar sign with no digit after it, so amounts stay as they are.
 _SYNTAX = re.compile(r"[\\`*\[\]|~#]|^[-+](?= )|(?<![^\W_])_|_(?![^\W_])|\$(?!\d)|(?<=www)\.|:(?=//)")

@@ -1,10 +1,10 @@
 """A run's figures, each with its coverage, for the cards and for a row of any ranking."""
 
+from fhbuild.compare.statistics import wilson
+from fhbuild.formatting import NOT_RECORDED, dollars, elapsed, joined, percent, plural
 from fhbuild.records.results import Candidate, Scores
 from fhbuild.report.standing import no_cost
 from fhbuild.report.view import Entry, Facts, Text
-from fhbuild.report.words import NOT_RECORDED, dollars, elapsed, joined, percent, plural
-from fhbuild.scoring.statistics import wilson
 
 COLUMNS = (
     "Pass rate",

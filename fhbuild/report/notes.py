@@ -5,8 +5,8 @@ from typing import Any
 from fhbuild.records.comparison import REHEARSAL
 from fhbuild.records.tries import FORMAT_VERSION
 from fhbuild.report.axes import frontier
+from fhbuild.report.inputs import ReportInput
 from fhbuild.report.ranking import chart_of
-from fhbuild.report.subject import Subject
 from fhbuild.report.tasks import partial_cells
 
 NOTES = "measurement-notes.json"
@@ -28,7 +28,7 @@ _DEFINITIONS = {
 }
 
 
-def measurement_notes(subject: Subject) -> dict[str, Any]:
+def measurement_notes(subject: ReportInput) -> dict[str, Any]:
     candidate, costs, standing = subject.candidate, subject.run.cost_audit, subject.standing
     cells, (observed_costs, raw_rates) = candidate.task_details, partial_cells(candidate)
     chart = chart_of(candidate, standing, subject.benchmark, subject.baselines)

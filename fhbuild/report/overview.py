@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 
+from fhbuild.formatting import dollars, joined, percent, plural
 from fhbuild.records.benchmark import Benchmark
 from fhbuild.records.comparison import REHEARSAL
 from fhbuild.records.convert import unstructure
@@ -16,9 +17,8 @@ from fhbuild.report.panel import badges, changes, side_bars
 from fhbuild.report.standing import by_pass_rate, no_cost, point_of, ranks
 from fhbuild.report.sweep import Entrant, Pair
 from fhbuild.report.tasks import Column, grid
-from fhbuild.report.twins import grouped
+from fhbuild.report.variant_names import grouped
 from fhbuild.report.view import Block, Chart, Entry, Labels, Marker, Page, Row, Section, Table, Text, Tone
-from fhbuild.report.words import dollars, joined, percent, plural
 
 VERDICTS = "verdicts.json"
 _MOST_VERDICTS = 30
@@ -82,7 +82,9 @@ def _group_rows(group: Sequence[Entrant], markers: Markers) -> list[Row]:
     ordered = sorted(group, key=lambda entrant: by_pass_rate(entrant.scores))
     rank = dict(zip(ordered, ranks([entrant.scores for entrant in ordered]), strict=True))
     rows = []
-    for entrant in (twin for twins in grouped(ordered, lambda entrant: entrant.harness).values() for twin in twins):
+    for entrant in (
+        namesake for namesakes in grouped(ordered, lambda entrant: entrant.harness).values() for namesake in namesakes
+    ):
         scores = entrant.scores
         note = joined(
             entrant.detail,
@@ -105,14 +107,14 @@ def _variants(cohorts: Sequence[Sequence[Entrant]], markers: Markers, benchmark:
     return Section("variants", "Variants", [table])
 
 
-def _square(twins: Sequence[Entrant], best: float | None) -> Text:
+def _square(namesakes: Sequence[Entrant], best: float | None) -> Text:
     """The first of them, since the best of several would flatter."""
-    if not twins:
+    if not namesakes:
         return Text("Not run", tone="muted")
-    scores, more = twins[0].scores, len(twins) > 1 and f"first of {len(twins)}"
-    note = joined(dollars(scores.display_cost_per_pass, no_cost(scores)), _caveats(twins[0]), more)
+    scores, more = namesakes[0].scores, len(namesakes) > 1 and f"first of {len(namesakes)}"
+    note = joined(dollars(scores.display_cost_per_pass, no_cost(scores)), _caveats(namesakes[0]), more)
     tone: Tone = "accent" if best and scores.pass_rate == best else ""
-    return Text(percent(scores.pass_rate, "No valid trial"), note, tone, _link(twins[0]))
+    return Text(percent(scores.pass_rate, "No valid trial"), note, tone, _link(namesakes[0]))
 
 
 def _matrix(cohort: Sequence[Entrant]) -> Section | None:

@@ -1,12 +1,12 @@
 """The harness panel: the four Harness-Bench dimensions, and what changed in them."""
 
+from fhbuild.compare.sides import run_side
+from fhbuild.formatting import joined, percent, shortened
 from fhbuild.harness import HarnessConfig
 from fhbuild.records.comparison import Comparison, ToolCheck
 from fhbuild.records.results import ScoredRun
 from fhbuild.report.metrics import interval
 from fhbuild.report.view import Block, Entry, Facts, Heading, Labels, Row, Section, Table, Text
-from fhbuild.report.words import joined, percent, shortened
-from fhbuild.scoring.sides import run_side
 from fhbuild.scoring.tools import tool_check
 
 

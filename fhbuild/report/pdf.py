@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from fhbuild.errors import FhbuildError
-from fhbuild.report.words import line, shortened
+from fhbuild.formatting import line, shortened
 
 SETTING = "FHBUILD_CHROMIUM"
 _NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome", "msedge")

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
+from fhbuild.formatting import NOT_RECORDED, dollars, joined, moment, plural, shortened
 from fhbuild.records.manifest import Manifest
 from fhbuild.records.results import Candidate
 from fhbuild.report import metrics
 from fhbuild.report.links import Links
 from fhbuild.report.tasks import outcome, task_name
 from fhbuild.report.view import Block, Facts, Heading, Labels, Row, Section, Table, Text
-from fhbuild.report.words import NOT_RECORDED, dollars, joined, moment, plural, shortened
 
 _MOST_TRIES = 100
 Replicate = tuple[str, Candidate | None]

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from fhbuild.compare.verdicts import against
+from fhbuild.formatting import joined, plural, shortened
 from fhbuild.records.benchmark import Benchmark
 from fhbuild.records.comparison import REHEARSAL, Verdict
 from fhbuild.records.results import Baseline, Candidate, Scores
@@ -10,8 +12,6 @@ from fhbuild.report.control import verdict_text
 from fhbuild.report.markers import STAR
 from fhbuild.report.standing import Standing, baseline_markers, by_pass_rate, figures, no_cost, point_of, ranks
 from fhbuild.report.view import Chart, Entry, Labels, Row, Section, Table, Text
-from fhbuild.report.words import joined, plural, shortened
-from fhbuild.scoring.comparison import against
 
 
 def benchmark_title(benchmark: Benchmark) -> str:

@@ -6,12 +6,12 @@ from typing import Literal
 
 from attrs import frozen
 
+from fhbuild.formatting import dollars, joined, percent
 from fhbuild.records.benchmark import Benchmark
 from fhbuild.records.comparison import REHEARSAL
 from fhbuild.records.results import Baseline, Candidate, Scores
 from fhbuild.report.markers import REFERENCE, STAR, nth_marker
 from fhbuild.report.view import Marker, Point
-from fhbuild.report.words import dollars, joined, percent
 
 _LEAST_USD = 1e-12
 

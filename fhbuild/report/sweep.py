@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from attrs import evolve, frozen
 
+from fhbuild.formatting import joined
 from fhbuild.records.comparison import Comparison, Verdict
 from fhbuild.records.manifest import Manifest
 from fhbuild.records.results import Candidate
 from fhbuild.report.links import Links
-from fhbuild.report.twins import details_of
-from fhbuild.report.words import joined
+from fhbuild.report.variant_names import details_of
 
 
 @frozen(eq=False)

@@ -5,12 +5,12 @@ from collections.abc import Collection, Mapping, Sequence
 
 from attrs import frozen
 
+from fhbuild.formatting import NOT_RECORDED, dollars, elapsed, joined, number, percent, plural, shortened
 from fhbuild.records.comparison import REHEARSAL
 from fhbuild.records.results import Candidate, Cell, ScoredRun, Status
 from fhbuild.report.calls import denied_tools
 from fhbuild.report.links import NO_LINKS, Links
 from fhbuild.report.view import Block, Entry, Labels, Row, Section, Table, Text, Tone
-from fhbuild.report.words import NOT_RECORDED, dollars, elapsed, joined, number, percent, plural, shortened
 
 _STATUSES: dict[Status, tuple[str, str, Tone]] = {
     "success": ("pass", "✓", "good"),

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from fhbuild.formatting import NOT_RECORDED, dollars, elapsed, joined, moment, number, plural, shortened
 from fhbuild.records.comparison import REHEARSAL
 from fhbuild.records.results import Candidate, ScoredTrial
 from fhbuild.report.audit import flag_table
@@ -9,7 +10,6 @@ from fhbuild.report.calls import call_section, cost_curve, denied_tools, tool_se
 from fhbuild.report.links import Links
 from fhbuild.report.tasks import cell_cache, cell_cost, outcome, own_title, task_name
 from fhbuild.report.view import Block, Entry, Facts, Heading, Labels, Log, Page, Row, Section, Table, Text
-from fhbuild.report.words import NOT_RECORDED, dollars, elapsed, joined, moment, number, plural, shortened
 
 _MOST_HOSTS = 40
 _LOG_CHARACTERS = 8000

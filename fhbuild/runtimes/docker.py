@@ -6,12 +6,13 @@ from pathlib import Path
 
 from attrs import evolve
 
+from fhbuild.checkpoint import corpus, runners
 from fhbuild.errors import SetupError, TransportError
 from fhbuild.records.manifest import Manifest
 from fhbuild.records.tries import WorkerSpec
+from fhbuild.runners.docker import engine, images
+from fhbuild.runners.docker.leftovers import ALL_GONE, remove_leftovers
 from fhbuild.runtimes.host import HostRuntime
-from fhbuild.worker.external import corpus, engine, images, runners
-from fhbuild.worker.external.leftovers import ALL_GONE, remove_leftovers
 
 
 class DockerRuntime(HostRuntime):
@@ -22,7 +23,7 @@ class DockerRuntime(HostRuntime):
         self._has_engine = False
 
     def check(self, manifest: Manifest, secret: str | None) -> None:
-        from fhbuild.worker import checkpoint
+        from fhbuild import checkpoint
 
         if not self._has_engine:
             _check_engine()
@@ -36,7 +37,7 @@ class DockerRuntime(HostRuntime):
         return has_runners and super().has_checkpoint(manifest)
 
     def build_checkpoint(self, manifest: Manifest, secret: str | None, log: Path) -> None:
-        from fhbuild.worker import provision
+        from fhbuild.checkpoint import provision
 
         folder = self.checkpoint_folder(manifest)
         if super().has_checkpoint(manifest):
@@ -48,7 +49,7 @@ class DockerRuntime(HostRuntime):
 
     def allowed_hosts(self, manifest: Manifest) -> tuple[str, ...]:
         """Containers are given this machine's pip and npm settings, but apt's are part of an image."""
-        from fhbuild.worker import registries
+        from fhbuild.checkpoint import registries
 
         egress = manifest.egress
         from_host = evolve(egress, registries=tuple(client for client in egress.registries if client != "apt"))

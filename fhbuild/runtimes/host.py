@@ -16,15 +16,14 @@ from fhbuild.store.files import remove_tree
 from fhbuild.worker.folder import WorkerFolder
 from fhbuild.worker.launcher import Launcher
 
-DEFAULT_TASK_MEMORY_MB = 2048
-
 
 class HostRuntime(ABC):
     poll_seconds = 0.02
+    stores_keys = False
 
     def __init__(self, state: Path) -> None:
         self.state = state
-        self.launcher = Launcher(state / "logs" / "launcher.log")
+        self._launcher = Launcher(state / "logs" / "launcher.log")
 
     def checkpoint_folder(self, manifest: Manifest) -> Path:
         return self.state / "checkpoints" / checkpoint_key(manifest)
@@ -47,15 +46,21 @@ class HostRuntime(ABC):
     def slots(self, manifest: Manifest) -> int:
         return len(os.sched_getaffinity(0))
 
-    def demand(self, manifest: Manifest, task: TaskRef) -> tuple[float, int]:
-        """The CPUs and the MB of memory that a trial of `task` should be given."""
+    def demand(self, manifest: Manifest, task: TaskRef) -> dict[str, float]:
         environment = read_task(task.path or self.checkpoint_folder(manifest) / "corpus" / task.id).environment
-        return environment.cpus or 1, manifest.limits.memory_mb or environment.memory_mb or DEFAULT_TASK_MEMORY_MB
+        return {"cpus": environment.cpus or 1, "memory_mb": manifest.limits.memory_mb_for(environment)}
+
+    def warm_up(self, secret_names: Collection[str]) -> None:
+        self._launcher.withheld.update(secret_names)
+        self._launcher.warm_up()
+
+    def close(self) -> None:
+        self._launcher.close()
 
     def launch(self, spec: WorkerSpec, orders: Orders, secret: str | None) -> bool:
         folder = self.worker_folder(spec)
         folder.prepare(evolve(spec, checkpoint=self.checkpoint_folder(spec.manifest)), orders)
-        self.launcher.start(folder.path, secret)
+        self._launcher.start(folder.path, secret)
         return True
 
     def poll(self, spec: WorkerSpec) -> Poll:

@@ -2,15 +2,17 @@
 
 from pathlib import Path
 
+from fhbuild import checkpoint, sandbox
+from fhbuild.checkpoint import registries
+from fhbuild.checkpoint.toolchain import host_interpreters
 from fhbuild.errors import ConfigError
 from fhbuild.records.manifest import Manifest, TaskRef
 from fhbuild.records.task import read_task
 from fhbuild.records.tries import Orders, WorkerSpec
+from fhbuild.runners import builtin
+from fhbuild.runners.builtin.runner import PRIVATE_FOLDERS
 from fhbuild.runtimes.host import HostRuntime
 from fhbuild.store.files import write_json
-from fhbuild.worker import builtin, checkpoint, registries, sandbox
-from fhbuild.worker.builtin.runner import PRIVATE_FOLDERS
-from fhbuild.worker.checkpoint.toolchain import host_interpreters
 
 
 class LocalRuntime(HostRuntime):
@@ -31,7 +33,7 @@ class LocalRuntime(HostRuntime):
     def _check_tasks(self, manifest: Manifest) -> None:
         corpus = self.checkpoint_folder(manifest) / "corpus"
         if manifest.corpora and self.has_checkpoint(manifest):
-            from fhbuild.worker.external.corpus import require_tasks
+            from fhbuild.checkpoint.corpus import require_tasks
 
             require_tasks(manifest, corpus)
         for task in manifest.tasks:
@@ -48,7 +50,7 @@ class LocalRuntime(HostRuntime):
         return super().has_checkpoint(manifest) and all(each.executable.exists() for each in host_interpreters(folder))
 
     def build_checkpoint(self, manifest: Manifest, secret: str | None, log: Path) -> None:
-        from fhbuild.worker import provision
+        from fhbuild.checkpoint import provision
 
         provision.build(manifest, self.checkpoint_folder(manifest), log)
         self._check_tasks(manifest)
@@ -70,7 +72,7 @@ def _require_builtin_runner(manifest: Manifest) -> None:
     runtime = manifest.runtime
     unmet = {
         f"harness.agent ({manifest.harness.agent}) is an agent of Harbor's or Pier's": manifest.harness.agent,
-        f"runtime.runner={runtime.runner} runs containers": runtime.runner not in (None, "builtin"),
+        f"runtime.runner={runtime.runner} runs containers": not runtime.uses_builtin_runner,
         f"runtime.image={runtime.image} names an image": runtime.image,
         **{f"the tasks of {corpus.dataset} have images of their own": corpus.dataset for corpus in manifest.corpora},
     }

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Protocol
 
-from fhbuild.records.manifest import Manifest
+from fhbuild.records.manifest import Manifest, TaskRef
 from fhbuild.records.tries import Orders, Poll, WorkerSpec
 
 
@@ -15,6 +15,8 @@ class Runtime(Protocol):
     """
 
     poll_seconds: float
+    stores_keys: bool
+    """It may have the provider's key although this machine does not."""
 
     def check(self, manifest: Manifest, secret: str | None) -> None:
         """Raise one clear error if these trials cannot run here, a missing key included. Starts nothing."""
@@ -29,6 +31,15 @@ class Runtime(Protocol):
 
     def slots(self, manifest: Manifest) -> int:
         """The most trials that `jobs=auto` may run at once."""
+
+    def demand(self, manifest: Manifest, task: TaskRef) -> dict[str, float]:
+        """The `cpus` and `memory_mb` of this machine that a trial takes; empty if it runs elsewhere."""
+
+    def warm_up(self, secret_names: Collection[str]) -> None:
+        """Get ready to launch, while the checkpoint is built. No worker inherits the variables that are named."""
+
+    def close(self) -> None:
+        """The command is over. Workers carry on."""
 
     def launch(self, spec: WorkerSpec, orders: Orders, secret: str | None) -> bool:
         """Restore the checkpoint and start the detached worker. False: no capacity now, ask again later."""

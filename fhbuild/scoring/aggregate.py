@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 
+from fhbuild.evidence.usage import known_sum
 from fhbuild.records.results import Cell, Scores
-from fhbuild.scoring.usage import known_sum
 
 
 def quantile(values: Sequence[float], share: float) -> float | None:

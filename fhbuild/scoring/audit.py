@@ -7,17 +7,12 @@ from statistics import median
 
 from attrs import frozen
 
+from fhbuild.formatting import one_line
 from fhbuild.records.results import Audit, Candidate, Cell, Flag, ScoredTrial
 
-_QUOTE_LENGTH = 300
 _MIN_PEERS = 5
 _FAR = 3.5 / 0.6745
 """In median absolute deviations: Iglewicz and Hoaglin's modified z-score of 3.5."""
-
-
-def one_line(quote: str) -> str:
-    line = " ".join(quote[: 4 * _QUOTE_LENGTH].split())
-    return line if len(line) <= _QUOTE_LENGTH else line[: _QUOTE_LENGTH - 1] + "…"
 
 
 def flag_on(cell: Cell, kind: str, summary: str, quote: str, *, file: str | None, moves_score: bool = False) -> Flag:

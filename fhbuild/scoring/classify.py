@@ -4,11 +4,11 @@ from typing import Any
 
 from attrs import evolve, frozen
 
+from fhbuild.evidence.recorded import watchdog_fired
 from fhbuild.records.results import Status, TrialResult
 from fhbuild.records.tries import Completion
 
 AGENT_TIMEOUT = "AgentTimeoutError"
-_TIMED_OUT, _KILLED = 124, 137
 
 
 @frozen(kw_only=True)
@@ -21,13 +21,6 @@ class Ending:
     has_started: bool
     is_used: bool
     seconds: float | None
-
-
-def watchdog_fired(completion: Completion) -> bool:
-    """A kill well before the limit came from elsewhere, such as a lack of memory."""
-    ran, limit = completion.duration_seconds, completion.timeout_seconds
-    was_early = ran is not None and limit is not None and ran < limit - 1
-    return completion.exit_code == _TIMED_OUT or (completion.exit_code == _KILLED and not was_early)
 
 
 def exception_type(exception: dict[str, Any] | None) -> str | None:

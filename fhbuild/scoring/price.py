@@ -2,17 +2,11 @@
 
 from attrs import evolve
 
+from fhbuild.evidence.usage import Metering, normalized_cache_rate
 from fhbuild.records.benchmark import PriceTable
 from fhbuild.records.convert import unstructure
 from fhbuild.records.ledger import Usage
 from fhbuild.records.results import TrialResult
-from fhbuild.scoring.usage import Metering
-
-
-def normalized_cache_rate(input_tokens: int | None, cached: int | None, first_cached: int | None) -> float | None:
-    if not input_tokens or cached is None or first_cached is None:
-        return None
-    return max(0, cached - first_cached) / input_tokens
 
 
 def raw_cache_rate(usage: Usage | None) -> float | None:

@@ -9,7 +9,7 @@ from fhbuild.records.results import TrialResult
 
 
 @frozen
-class Selection:
+class StandingTries:
     chosen: dict[tuple[str, int], TrialResult]
     """By task and attempt."""
     left_out: list[tuple[TrialResult, str]]
@@ -27,9 +27,9 @@ def _why_left_out(result: TrialResult, task_ids: Collection[str], harness: str) 
     return None
 
 
-def select(results: Iterable[TrialResult], task_ids: Collection[str], harness: str) -> Selection:
+def select(results: Iterable[TrialResult], task_ids: Collection[str], harness: str) -> StandingTries:
     """The earliest valid try, else the latest."""
-    tries, selection = defaultdict(list), Selection({}, [])
+    tries, selection = defaultdict(list), StandingTries({}, [])
     for result in sorted(results, key=lambda result: (result.started_at or "", result.run_id or "")):
         if reason := _why_left_out(result, task_ids, harness):
             selection.left_out.append((result, reason))

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
+from fhbuild.formatting import one_line
 from fhbuild.harness import HarnessConfig, readable_config
 from fhbuild.records.comparison import ToolCheck
 from fhbuild.records.ledger import Call, ToolCall
 from fhbuild.records.results import Flag, ScoredTrial
-from fhbuild.scoring.audit import one_line
 
 
 def _declared(config: HarnessConfig | None) -> set[str]:

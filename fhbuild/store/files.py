@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from fhbuild.errors import EvidenceError
+from fhbuild.formatting import last_line
 from fhbuild.records.convert import structure, unstructure
 
 T = TypeVar("T")
@@ -51,3 +52,9 @@ def remove_tree(folder: Path) -> None:
     if os.path.lexists(folder):
         subprocess.run(["chmod", "-R", "u+rwX", "--", folder], check=False, capture_output=True)
         subprocess.run(["rm", "-rf", "--", folder], check=False, capture_output=True)
+
+
+def log_tail(log: Path) -> str:
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - 2000))
+        return last_line(file.read().decode(errors="replace"))

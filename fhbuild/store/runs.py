@@ -55,7 +55,7 @@ def series_key(manifest: Manifest) -> str:
     return conditions_key(evolve(manifest, replicate=1))
 
 
-def cell_name(task: TaskRef, attempt: int) -> str:
+def trial_name(task: TaskRef, attempt: int) -> str:
     return task.slug if attempt == 1 else f"{task.slug}@{attempt}"
 
 

@@ -8,15 +8,15 @@ import signal
 import sys
 from pathlib import Path
 
-from fhbuild.records.convert import unstructure
+from fhbuild.records.convert import json_line
 from fhbuild.worker.folder import WorkerFolder
 
 
 def _serve() -> None:
     """Fork a worker for each line. Importing once here saves every trial a third of a second."""
-    import fhbuild.worker.builtin
-    from fhbuild.worker import sandbox
-    from fhbuild.worker.detach import start
+    import fhbuild.runners.builtin
+    from fhbuild import sandbox
+    from fhbuild.worker.main import start
 
     sandbox.warm_up()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -26,7 +26,7 @@ def _serve() -> None:
             folder = WorkerFolder(Path(path))
             spec, _ = folder.spec(), folder.orders()  # Compiles their readers once, for all later forks.
             if spec.manifest.runner_of(spec.task) != "builtin":
-                import fhbuild.worker.external.job  # noqa: F401
+                import fhbuild.runners.docker.job  # noqa: F401
             start(folder, secret)
         except OSError as error:
             print(json.dumps(str(error)), flush=True)
@@ -39,11 +39,11 @@ def main(command: str, path: str = ".") -> None:
     if command == "serve":
         _serve()
     elif command == "start":
-        from fhbuild.worker.detach import start
+        from fhbuild.worker.main import start
 
         start(folder, sys.stdin.read().strip() or None)
     elif command == "poll":
-        print(json.dumps(unstructure(folder.poll())))
+        print(json_line(folder.poll()))
     elif command == "seal":
         print(folder.seal() or "")
     else:

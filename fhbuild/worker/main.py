@@ -1,6 +1,7 @@
-"""One try, from the gateway's start to the sealed evidence."""
+"""One try's process, from the fork that detaches it to the sealed evidence."""
 
 import asyncio
+import gc
 import os
 import platform
 import shutil
@@ -9,17 +10,18 @@ import time
 import traceback
 from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 from attrs import evolve
 
 from fhbuild.errors import FhbuildError, SetupError
+from fhbuild.gateway import Gateway
 from fhbuild.records.manifest import Topology
 from fhbuild.records.task import read_task
 from fhbuild.records.tries import COMPLETION, Abort, Completion, Progress, WorkerSpec
+from fhbuild.runners.trial import Trial
 from fhbuild.store.files import write_json
 from fhbuild.worker.folder import WorkerFolder
-from fhbuild.worker.gateway import Gateway
-from fhbuild.worker.trial import Trial
 
 WATCHDOG_EXIT_CODE = 124
 AGENT_SETUP_SECONDS = 360.0
@@ -125,9 +127,9 @@ async def _reset_and_run(trial: Trial) -> int:
     if manifest.topology.kind == "external-service":
         await _reset(manifest.topology, trial.evidence / "reset.log")
     if manifest.runner_of(trial.spec.task) == "builtin":
-        from fhbuild.worker.builtin import run
+        from fhbuild.runners.builtin import run
     else:
-        from fhbuild.worker.external import run
+        from fhbuild.runners.docker import run
     return await run(trial)
 
 
@@ -163,3 +165,33 @@ def hardware() -> dict[str, str]:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     found = {"architecture": platform.machine(), "cpus": str(os.cpu_count()), "memory_gib": str(round(memory / 2**30))}
     return found | ({"cpu": model} if model else {})
+
+
+def start(folder: WorkerFolder, secret: str | None) -> None:
+    """Fork the try's worker, unless it ever had one. The caller must have no other thread."""
+    lock = folder.claim()
+    if lock is None:
+        return
+    gc.freeze()  # Else the child's collector would copy every page of what is already imported.
+    if os.fork() == 0:
+        _become_worker(folder.path, secret)
+    os.close(lock)
+
+
+def _become_worker(path: Path, secret: str | None) -> NoReturn:
+    try:
+        os.setsid()
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        # By relative paths, the worker still finds its folder after the workspace is moved.
+        os.chdir(path)
+        folder = WorkerFolder(Path())
+        folder.evidence.mkdir(exist_ok=True)
+        (folder.path / "worker.pid").write_text(str(os.getpid()))
+        log = os.open(folder.evidence / "worker.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+        for source, target in ((os.open(os.devnull, os.O_RDONLY), 0), (log, 1), (log, 2)):
+            os.dup2(source, target)
+        work(folder, secret)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(0)

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from tests import tiny
-from tests.accounting.runs import FRONTIER, Run
 from tests.conftest import Project
 from tests.provider import Provider
+from tests.scoring.runs import FRONTIER, Run
 
 BENCHMARK = """\
 name: ours

@@ -3,10 +3,9 @@ import re
 
 import pytest
 
+from fhbuild.compare.fdevals import delta_report, read_fdevals
 from fhbuild.errors import EvidenceError
-from fhbuild.evidence.fdevals import read_fdevals
-from fhbuild.scoring.fdevals import delta_report
-from tests.accounting.runs import COLD_COST, TASKS, Run
+from tests.scoring.runs import COLD_COST, TASKS, Run
 
 
 def task(name, passed=True, cost=1.0, **scores):

@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from fhbuild.evidence.baselines import read_baselines
+from fhbuild.compare import statistics
+from fhbuild.compare.sides import Side
+from fhbuild.compare.verdicts import MIXED, against, mirrored, pairwise
 from fhbuild.records.results import Cell
-from fhbuild.scoring import statistics
-from fhbuild.scoring.comparison import MIXED, against, mirrored, pairwise
-from fhbuild.scoring.sides import Side
-from tests.accounting.runs import FRONTIER
+from fhbuild.scoring.baselines import read_baselines
+from tests.scoring.runs import FRONTIER
 
 STATUS = {"1": "success", "0": "failure", "x": "infra_invalid"}
 

@@ -8,13 +8,13 @@ import threading
 import time
 from contextlib import contextmanager
 
+from fhbuild.gateway import Gateway
 from fhbuild.records.benchmark import Benchmark, PriceTable, Rates
 from fhbuild.records.convert import structure
 from fhbuild.records.ledger import EGRESS_LOG, LEDGER, Call, HostRequest
-from fhbuild.records.manifest import Harness, Manifest, Provider, Runtime, TaskRef
+from fhbuild.records.manifest import Harness, Manifest, Provider, RuntimeSettings, TaskRef
 from fhbuild.records.task import Task
 from fhbuild.records.tries import TryRecord, WorkerSpec, now
-from fhbuild.worker.gateway import Gateway
 from tests.provider import KEY
 
 PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
@@ -33,7 +33,7 @@ def worker_spec(base_url=None, *, provider=None, allowed_hosts=(), **conditions)
     manifest = Manifest(
         harness=Harness(name="test", version="1", run="true"),
         provider=Provider(**{"model": "kimi-k3", **fields, **(provider or {})}),
-        runtime=Runtime(kind="local"),
+        runtime=RuntimeSettings(kind="local"),
         tasks=(TaskRef(id="test/task", sha256=""),),
         benchmark=Benchmark(name="test", task_ids=(), prices=PRICES),
         **conditions,

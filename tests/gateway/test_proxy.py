@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from fhbuild.gateway.policy import HostPolicy
 from fhbuild.records.manifest import Egress
 from fhbuild.records.task import AgentPhase, Environment, Task, VerifierPhase
-from fhbuild.worker.gateway.hosts import HostPolicy
 from tests.gateway.rig import running, worker_spec
 from tests.provider import Provider, Raw
 
@@ -90,7 +90,7 @@ class TestRequests:
             assert (fetch(rig, "gone.invalid", 443, tunnel)[0], rig.hosts) == (502, [("gone.invalid", True)])
 
     def test_a_shared_network_needs_the_login(self, site, names, tmp_path, tunnel, monkeypatch):
-        monkeypatch.setattr("fhbuild.worker.gateway.proxy.is_on_this_machine", lambda host: False)
+        monkeypatch.setattr("fhbuild.gateway.proxy.is_on_this_machine", lambda host: False)
         with running(tmp_path, allowed_hosts=["site.test"]) as rig:
             login = urlsplit(rig.gateway.proxy_environment("bridge", rig.port)["HTTPS_PROXY"]).netloc.partition("@")[0]
             headers = {"Proxy-Authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}
@@ -107,9 +107,9 @@ class TestRequests:
                 return next(lookups)
 
             proxies = iter([outer.env["HTTP_PROXY"], ""])
-            monkeypatch.setattr("fhbuild.worker.gateway.proxy._resolve", resolve)
+            monkeypatch.setattr("fhbuild.gateway.proxy._resolve", resolve)
             monkeypatch.setattr(
-                "fhbuild.worker.gateway.hosts.getproxies_environment",
+                "fhbuild.gateway.policy.getproxies_environment",
                 lambda: dict.fromkeys(["http", "https"], next(proxies)),
             )
             with running(tmp_path, allowed_hosts=["far.example"]) as rig:

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from fhbuild.errors import ConfigError
-from fhbuild.worker.rehearsal.script import read_script
-from fhbuild.worker.rehearsal.tools import Tool, shell_tool
+from fhbuild.gateway.rehearsal.script import read_script
+from fhbuild.gateway.rehearsal.tools import Tool, shell_tool
 from tests.gateway.rig import PATHS, running
 
 

@@ -79,7 +79,7 @@ def test_an_unreachable_provider_aborts_after_the_outage_limit(tmp_path):
 
 
 def test_a_time_limit_spent_waiting_for_a_silent_provider_is_an_outage(provider, tmp_path, monkeypatch):
-    monkeypatch.setattr("fhbuild.worker.gateway.relay.DRAIN_SECONDS", 0.1)
+    monkeypatch.setattr("fhbuild.gateway.relay.DRAIN_SECONDS", 0.1)
     go_on = threading.Event()
     provider.reply = lambda request: Raw([go_on.wait])
 
@@ -110,10 +110,10 @@ def test_a_spent_allowance_holds_a_call_until_it_is_raised(rig, provider):
 
 
 def test_a_harness_that_ends_while_its_call_is_held_has_run_out_of_budget(rig, monkeypatch):
-    monkeypatch.setattr("fhbuild.worker.gateway.spending.BUDGET_GRACE_SECONDS", 0.3)
+    monkeypatch.setattr("fhbuild.gateway.spending.BUDGET_GRACE_SECONDS", 0.3)
     rig.gateway.allowance_usd = 0.0
     arrived = threading.Event()
-    monkeypatch.setattr("fhbuild.worker.gateway.request.ModelRequest.check", lambda *arguments: arrived.set())
+    monkeypatch.setattr("fhbuild.protocols.request.ModelRequest.check", lambda *arguments: arrived.set())
 
     with ThreadPoolExecutor() as pool:
         pool.submit(rig.ask)
@@ -125,7 +125,7 @@ def test_a_harness_that_ends_while_its_call_is_held_has_run_out_of_budget(rig, m
 
 
 def test_a_burst_of_calls_stops_at_an_allowance_that_nobody_raises(rig, provider, monkeypatch):
-    monkeypatch.setattr("fhbuild.worker.gateway.spending.BUDGET_GRACE_SECONDS", 0.1)
+    monkeypatch.setattr("fhbuild.gateway.spending.BUDGET_GRACE_SECONDS", 0.1)
     rig.gateway.allowance_usd, provider.delay = USD_PER_CALL / 2, 0.1
 
     with ThreadPoolExecutor(8) as pool:

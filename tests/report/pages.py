@@ -6,19 +6,19 @@ from urllib.parse import unquote, urlsplit
 
 from attrs import asdict, evolve
 
-from fhbuild.build.normalize import normalize
-from fhbuild.build.reporting import report
-from fhbuild.build.variant import Variant
-from fhbuild.build.variants import variants_of
 from fhbuild.config.load import Loader
-from fhbuild.evidence.baselines import read_baselines
+from fhbuild.config.variants import variants_of
+from fhbuild.normalize import normalize
 from fhbuild.records.results import CANDIDATE, Cell
 from fhbuild.records.settings import Settings
+from fhbuild.records.variant import Variant
+from fhbuild.report.publish import report
 from fhbuild.report.ranking import chart_of
 from fhbuild.report.standing import Standing
 from fhbuild.scoring.aggregate import aggregate
+from fhbuild.scoring.baselines import read_baselines
 from fhbuild.store.files import write_json
-from tests.accounting.runs import FRONTIER, Run
+from tests.scoring.runs import FRONTIER, Run
 
 BASELINES = read_baselines(FRONTIER)
 UNSOLVED = "terminal-bench/kv-store-grpc"

@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from fhbuild.build.reporting import overview
 from fhbuild.report.chart import chart_svg
 from fhbuild.report.pdf import QUIET_FLAGS, find_chromium
+from fhbuild.report.publish import overview
 from tests.report.pages import LABELS, placed, reported, stored_sweep
 
 pytestmark = pytest.mark.browser

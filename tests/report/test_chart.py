@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 
 from fhbuild.report.axes import cost_axis, frontier
 from fhbuild.report.chart import chart_svg
-from fhbuild.report.layout import Box, Wish, place, text_width, wrapped
+from fhbuild.report.layout import Box, LabelRequest, place, text_width, wrapped
 from fhbuild.report.markers import STAR
 from fhbuild.report.ranking import baselines_chart
 from fhbuild.report.view import Chart, Point
-from tests.accounting.runs import FRONTIER
 from tests.conftest import ROOT
 from tests.report.pages import BASELINES, LABELS, placed
+from tests.scoring.runs import FRONTIER
 
 PUBLISHED = baselines_chart(FRONTIER, BASELINES)
 README_CHART = ROOT / "docs/chart.svg"
@@ -94,7 +94,7 @@ def test_the_frontier_is_what_nothing_beats(points):
 
 @given(st.lists(st.tuples(st.integers(500, 700), st.integers(10, 450)), min_size=1, max_size=7))
 def test_labels_keep_clear_of_each_other_and_of_markers(spots):
-    wishes, bounds = [Wish(spot, 8, 110, 32) for spot in spots], Box(0, 0, 1200, 460)
+    wishes, bounds = [LabelRequest(spot, 8, 110, 32) for spot in spots], Box(0, 0, 1200, 460)
     boxes = [placement.box for placement in place(wishes, len(wishes), bounds, []).values()]
     assert len(boxes) == len(spots) and all(map(bounds.holds, boxes))
     assert not any(one.touches(other) for one, other in itertools.combinations(boxes, 2))

@@ -12,8 +12,8 @@ from fhbuild.records.convert import unstructure
 from fhbuild.records.ledger import HostRequest, ToolCall
 from fhbuild.report.links import page_name
 from fhbuild.report.standing import exclusive_solves
-from tests.accounting.runs import TASKS, Run, call, lines, raised, write
 from tests.report.pages import BASELINES, HOSTILE, UNSOLVED, Page, assert_links_resolve, reported
+from tests.scoring.runs import TASKS, Run, call, lines, raised, write
 
 
 @pytest.fixture(scope="module")

@@ -5,9 +5,9 @@ import shutil
 
 from attrs import evolve
 
-from fhbuild.build.reporting import overview
-from fhbuild.evidence.stored import read_candidate
+from fhbuild.report.publish import overview
 from fhbuild.store.files import write_json
+from fhbuild.store.scores import read_candidate
 from tests import tiny
 from tests.conftest import Project
 from tests.report.pages import Page, assert_links_resolve, stored_sweep

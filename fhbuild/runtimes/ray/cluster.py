@@ -65,7 +65,7 @@ class Cluster:
             return None
         return group
 
-    def reserve(self, name: str, cpus: float, memory_mb: int) -> str | None:
+    def reserve(self, name: str, cpus: float, memory_mb: float) -> str | None:
         """The node that Ray has set aside for `name`, or None while the request waits in Ray's queue."""
         group = self._reservation(name)
         if group is None:

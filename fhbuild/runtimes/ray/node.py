@@ -10,13 +10,13 @@ from pathlib import Path
 from attrs import evolve
 
 import fhbuild
+from fhbuild.checkpoint import runners
 from fhbuild.errors import SetupError
 from fhbuild.records.tries import Orders, Poll, WorkerSpec
 from fhbuild.runtimes.host import HostRuntime
 from fhbuild.store.archive import file_digest
 from fhbuild.store.cache import user_cache
 from fhbuild.store.files import remove_tree
-from fhbuild.worker.external import runners
 
 CHUNK_BYTES = 8 * 2**20
 
@@ -94,7 +94,7 @@ class Node:
         runtime.check(manifest, secret)
         if not runtime.has_checkpoint(manifest):
             raise SetupError("the harness borrows a Python that this node lacks; pin harness.toolchain.python, as 3.12")
-        runtime.launcher.withheld.update(filter(None, [manifest.provider.secret_name]))
+        runtime.warm_up([name] if (name := manifest.provider.secret_name) else [])
         runtime.launch(evolve(spec, manifest=manifest), orders, secret)
 
     def poll(self, build: str, spec: WorkerSpec) -> Poll:

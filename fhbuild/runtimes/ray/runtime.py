@@ -13,7 +13,7 @@ from attrs import frozen
 
 from fhbuild.errors import ConfigError, FhbuildError, SetupError
 from fhbuild.records.identity import digest
-from fhbuild.records.manifest import Manifest
+from fhbuild.records.manifest import Manifest, TaskRef
 from fhbuild.records.tries import FORMAT_VERSION, Orders, Poll, WorkerSpec
 from fhbuild.runtimes.host import HostRuntime
 from fhbuild.runtimes.ray.node import NodeLost, checkpoint_place, installation, task_place
@@ -36,6 +36,7 @@ class Placement:
 
 class RayRuntime:
     poll_seconds = 0.25
+    stores_keys = False
 
     def __init__(self, state: Path, inner: HostRuntime, address: str) -> None:
         self._state, self._inner, self._address = state, inner, address
@@ -86,9 +87,18 @@ class RayRuntime:
                 return self._cluster.call(placement.node, method, placement.build, spec, *arguments)
         return None
 
+    def demand(self, manifest: Manifest, task: TaskRef) -> dict[str, float]:
+        return {}
+
+    def warm_up(self, secret_names: Collection[str]) -> None:
+        """Each node does so at its first launch."""
+
+    def close(self) -> None:
+        """No process of ours runs on this machine."""
+
     def launch(self, spec: WorkerSpec, orders: Orders, secret: str | None) -> bool:
         if self._placement(spec) is None:
-            node = self._cluster.reserve(spec.record.name, *self._inner.demand(spec.manifest, spec.task))
+            node = self._cluster.reserve(spec.record.name, **self._inner.demand(spec.manifest, spec.task))
             if node is None:
                 return False
             try:

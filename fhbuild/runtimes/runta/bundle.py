@@ -13,7 +13,7 @@ from fhbuild.store.archive import file_digest
 
 WORKER_NEEDS = ("aiohttp", "attrs", "cattrs", "filelock", "py-rattler", "pyyaml")
 _PACKAGE = Path(fhbuild.__file__).parent
-_CONTROLLERS_ONLY = ("build", "bundled", "conf", "config", "report")
+_CONTROLLERS_ONLY = ("build", "bundled", "compare", "conf", "config", "report", "schedule", "submission")
 
 
 def _files() -> list[Path]:

@@ -12,7 +12,7 @@ from filelock import FileLock
 from fhbuild.errors import SetupError
 from fhbuild.runtimes.runta.machine import Machine
 from fhbuild.runtimes.runta.quota import Size, requests_of, room
-from fhbuild.runtimes.runta.receipts import Drawer, RuntimeReceipt
+from fhbuild.runtimes.runta.receipts import ReceiptStore, RuntimeReceipt
 from fhbuild.runtimes.runta.tenant import Tenant, refusal_of
 from fhbuild.store.cache import user_cache
 from fhbuild.store.files import remove_tree
@@ -26,7 +26,7 @@ def _held(runtime: runta.Runtime) -> Size:
 @frozen
 class Fleet:
     tenant: Tenant
-    receipts: Drawer[RuntimeReceipt]
+    receipts: ReceiptStore[RuntimeReceipt]
     _scratch: Path
 
     @contextmanager

@@ -12,19 +12,19 @@ from attrs import evolve, frozen
 
 from fhbuild.errors import SetupError, TransportError
 from fhbuild.records.identity import checkpoint_key
-from fhbuild.records.manifest import Manifest, Runtime
+from fhbuild.records.manifest import Manifest, RuntimeSettings
 from fhbuild.runtimes.runta import layout
 from fhbuild.runtimes.runta.bundle import code_digest
 from fhbuild.runtimes.runta.fleet import Fleet
 from fhbuild.runtimes.runta.inputs import provisioning_inputs
 from fhbuild.runtimes.runta.machine import Machine
-from fhbuild.runtimes.runta.receipts import CheckpointReceipt, Drawer
+from fhbuild.runtimes.runta.receipts import CheckpointReceipt, ReceiptStore
 from fhbuild.runtimes.runta.tenant import refusal_of
 
 PUBLISHED_DISK_GIB = 50
 
 
-def _warn(settings: Runtime) -> None:
+def _warn(settings: RuntimeSettings) -> None:
     if settings.prepull:
         print("WARNING: runtime.prepull can make a checkpoint so large that Runta stalls on it", file=sys.stderr)
     if (settings.disk_size_gib or 0) < PUBLISHED_DISK_GIB:
@@ -34,7 +34,7 @@ def _warn(settings: Runtime) -> None:
 @frozen
 class Checkpoints:
     fleet: Fleet
-    receipts: Drawer[CheckpointReceipt]
+    receipts: ReceiptStore[CheckpointReceipt]
 
     def build(self, manifest: Manifest, secret: str | None, log: Path) -> None:
         key, tenant = checkpoint_key(manifest), self.fleet.tenant

@@ -14,13 +14,13 @@ from pathlib import Path
 
 from attrs import evolve
 
+from fhbuild.checkpoint import corpus, registries, runners
 from fhbuild.errors import FhbuildError, SetupError
 from fhbuild.records.manifest import Corpus, Manifest
 from fhbuild.records.task import read_task
+from fhbuild.runners.docker import images
 from fhbuild.runtimes.runta import layout
 from fhbuild.store.files import read_record, write_json
-from fhbuild.worker import registries
-from fhbuild.worker.external import corpus, images, runners
 from fhbuild.worker.folder import WorkerFolder
 
 INPUTS, CHECKPOINT, LOG = Path(layout.INPUTS), Path(layout.CHECKPOINT), Path(layout.LOG)
@@ -40,7 +40,7 @@ def provision() -> dict[str, list[str]]:
 
 
 def _build(manifest: Manifest) -> None:
-    from fhbuild.worker.provision import build
+    from fhbuild.checkpoint.provision import build
 
     settings = manifest.runtime
     if settings.system_runc and RUNC_LINK.is_symlink() and RUNC_LINK.readlink() == RUNTAS_RUNC:
@@ -100,7 +100,7 @@ def _registries(manifest: Manifest) -> dict[str, list[str]]:
     found = {}
     for client in ("apt", "npm", "pip"):
         with suppress(SetupError):
-            in_image = client == "apt" and manifest.runtime.runner != "builtin"
+            in_image = client == "apt" and not manifest.runtime.uses_builtin_runner
             found[client] = sorted(images.apt_hosts(manifest, LOG) if in_image else registries.hosts(client))
     return found
 

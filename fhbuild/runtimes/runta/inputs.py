@@ -4,13 +4,13 @@ from pathlib import Path
 
 from attrs import evolve
 
+from fhbuild.checkpoint.git import clone
 from fhbuild.records.manifest import Manifest
 from fhbuild.records.tries import Orders, WorkerSpec
 from fhbuild.runtimes.runta import layout
 from fhbuild.runtimes.runta.bundle import code_digest, copy_code
 from fhbuild.store.content import copy_source, copy_task
 from fhbuild.store.files import write_json
-from fhbuild.worker.checkpoint.git import clone
 from fhbuild.worker.folder import WorkerFolder
 
 

@@ -13,10 +13,10 @@ from attrs import frozen
 
 from fhbuild.errors import SetupError, TransportError
 from fhbuild.records.manifest import Manifest
+from fhbuild.runners.docker.planning import OVERLAY_VARIABLE
 from fhbuild.runtimes.runta import layout
 from fhbuild.runtimes.runta.quota import requests_of
 from fhbuild.runtimes.runta.tenant import Tenant, refusal_of
-from fhbuild.worker.external.planning import OVERLAY_VARIABLE
 
 STUB = "runta-secret-stub"
 READY_SECONDS = 300.0

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from attrs import frozen
 
 from fhbuild.errors import ConfigError
-from fhbuild.records.manifest import Runtime
+from fhbuild.records.manifest import RuntimeSettings
 
 
 @frozen
@@ -14,18 +14,18 @@ class Size:
     memory_mib: int
 
 
-def _size_of(settings: Runtime) -> Size:
+def _size_of(settings: RuntimeSettings) -> Size:
     if settings.cpus is None or settings.memory_mib is None or settings.disk_size_gib is None:
         raise ConfigError("runtime=runta needs runtime.cpus, runtime.memory_mib and runtime.disk_size_gib; set all")
     return Size(settings.cpus, settings.memory_mib)
 
 
-def requests_of(settings: Runtime) -> dict[str, int | None]:
+def requests_of(settings: RuntimeSettings) -> dict[str, int | None]:
     """As Runta's API has them."""
     return {"vcpus": settings.cpus, "memory_mib": settings.memory_mib, "disk_gib": settings.disk_size_gib}
 
 
-def room(settings: Runtime, held: Iterable[Size] = ()) -> int:
+def room(settings: RuntimeSettings, held: Iterable[Size] = ()) -> int:
     """How many more runtimes stay strictly under both limits."""
     cpus, memory_mib, size = settings.quota_cpus - 1, settings.quota_memory_mib - 1, _size_of(settings)
     for each in held:

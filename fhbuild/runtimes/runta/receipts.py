@@ -46,7 +46,7 @@ R = TypeVar("R", bound=Receipt)
 
 
 @frozen
-class Drawer(Generic[R]):
+class ReceiptStore(Generic[R]):
     folder: Path
     kind: type[R]
 

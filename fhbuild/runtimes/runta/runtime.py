@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from fhbuild.errors import ConfigError, SetupError
 from fhbuild.records.identity import checkpoint_key
-from fhbuild.records.manifest import Manifest, Runtime
+from fhbuild.records.manifest import Manifest, RuntimeSettings, TaskRef
 from fhbuild.records.tries import Orders, Poll, WorkerSpec
 from fhbuild.runtimes.runta.quota import room
-from fhbuild.runtimes.runta.receipts import CheckpointReceipt, Drawer, Receipt, RuntimeReceipt
+from fhbuild.runtimes.runta.receipts import CheckpointReceipt, Receipt, ReceiptStore, RuntimeReceipt
 from fhbuild.store.locks import lock, try_lock
 
 if TYPE_CHECKING:
@@ -24,15 +24,17 @@ if TYPE_CHECKING:
 
 
 class RuntaRuntime:
+    stores_keys = True
+
     def __init__(self, state: Path) -> None:
-        self.poll_seconds = Runtime(kind="runta").poll_seconds
+        self.poll_seconds = RuntimeSettings(kind="runta").poll_seconds
         self._state = state
-        self._runtimes = Drawer(state / "runta" / "runtimes", RuntimeReceipt)
-        self._checkpoints = Drawer(state / "runta" / "checkpoints", CheckpointReceipt)
-        self._fleets: dict[Runtime, Fleet] = {}
+        self._runtimes = ReceiptStore(state / "runta" / "runtimes", RuntimeReceipt)
+        self._checkpoints = ReceiptStore(state / "runta" / "checkpoints", CheckpointReceipt)
+        self._fleets: dict[RuntimeSettings, Fleet] = {}
         self._connecting = threading.Lock()
 
-    def _fleet(self, settings: Runtime) -> "Fleet":
+    def _fleet(self, settings: RuntimeSettings) -> "Fleet":
         with self._connecting:
             if settings not in self._fleets:
                 if find_spec("runta") is None:
@@ -46,13 +48,13 @@ class RuntaRuntime:
             self.poll_seconds = settings.poll_seconds
             return self._fleets[settings]
 
-    def _golden(self, settings: Runtime) -> "Checkpoints":
+    def _golden(self, settings: RuntimeSettings) -> "Checkpoints":
         fleet = self._fleet(settings)
         from fhbuild.runtimes.runta.golden import Checkpoints
 
         return Checkpoints(fleet, self._checkpoints)
 
-    def _try(self, settings: Runtime, name: str) -> "RemoteTry":
+    def _try(self, settings: RuntimeSettings, name: str) -> "RemoteTry":
         fleet = self._fleet(settings)
         from fhbuild.runtimes.runta.remote_try import RemoteTry
 
@@ -71,7 +73,7 @@ class RuntaRuntime:
         return lock(self._state, f"runta-{key}")
 
     def check(self, manifest: Manifest, secret: str | None) -> None:
-        from fhbuild.worker import checkpoint
+        from fhbuild import checkpoint
 
         checkpoint.check(manifest)
         settings, name = manifest.runtime, manifest.provider.secret_name
@@ -115,6 +117,15 @@ class RuntaRuntime:
 
     def slots(self, manifest: Manifest) -> int:
         return max(1, room(manifest.runtime))
+
+    def demand(self, manifest: Manifest, task: TaskRef) -> dict[str, float]:
+        return {}
+
+    def warm_up(self, secret_names: Collection[str]) -> None:
+        """Each try starts in a runtime of its own."""
+
+    def close(self) -> None:
+        """No process of ours runs on this machine."""
 
     def launch(self, spec: WorkerSpec, orders: Orders, secret: str | None) -> bool:
         return self._try_of(spec).launch(self._ready(spec.manifest), spec, orders, secret)
@@ -164,5 +175,5 @@ class RuntaRuntime:
         return [*removed, f"Runta checkpoint {receipt.name}"] if receipt.id else removed
 
 
-def _settings_of(receipt: Receipt) -> Runtime:
-    return Runtime(kind="runta", endpoint=receipt.endpoint)
+def _settings_of(receipt: Receipt) -> RuntimeSettings:
+    return RuntimeSettings(kind="runta", endpoint=receipt.endpoint)

@@ -13,8 +13,9 @@ import runta
 from websockets.exceptions import WebSocketException
 
 from fhbuild.errors import ConfigError, SetupError, TransportError
+from fhbuild.formatting import one_line
 from fhbuild.records.identity import digest
-from fhbuild.records.manifest import Runtime
+from fhbuild.records.manifest import RuntimeSettings
 from fhbuild.runtimes.runta.receipts import Receipt
 
 T = TypeVar("T")
@@ -24,10 +25,6 @@ SDK_ATTEMPTS = 3
 _FAULTS = (runta.RuntaError, httpx.HTTPError, WebSocketException, tarfile.TarError, OSError)
 
 logging.getLogger("runta").addHandler(logging.NullHandler())  # Else it prints each fault that we go on to retry.
-
-
-def one_line(text: object) -> str:
-    return " ".join(str(text).split())[:300]
 
 
 @contextmanager
@@ -42,7 +39,7 @@ def refusal_of(what: str) -> Iterator[None]:
 
 
 class Tenant:
-    def __init__(self, settings: Runtime) -> None:
+    def __init__(self, settings: RuntimeSettings) -> None:
         self.settings = settings
         try:
             self.sdk = runta.Runta(endpoint=settings.endpoint, retry_max_attempts=SDK_ATTEMPTS)

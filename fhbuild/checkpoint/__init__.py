@@ -1,0 +1,5 @@
+"""The parts of a checkpoint, and how each runner uses them. `worker.provision` puts them together."""
+
+from fhbuild.checkpoint.toolchain import check
+
+__all__ = ["check"]

@@ -1,0 +1,109 @@
+"""Harbor's and Pier's own Python environments. All of a user's checkpoints share one for each version."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from fhbuild.errors import SetupError
+from fhbuild.records.manifest import RUNNER_VERSIONS, Manifest
+from fhbuild.store.cache import user_cache
+from fhbuild.store.files import log_tail, remove_tree, write_json
+from fhbuild.store.locks import lock
+
+_PACKAGES = {"harbor": "harbor", "pier": "datacurve-pier"}
+_RECEIPT = "installed.json"
+_IS_SUITABLE = "import ensurepip, sys; sys.exit(sys.version_info[:2] not in ((3, 12), (3, 13)))"
+_INHERITED = ("PATH", "HOME", "LANG", "TMPDIR", "XDG_RUNTIME_DIR", "DOCKER_", "SSL_CERT_", "REQUESTS_CA_BUNDLE")
+QUIET = {
+    "HARBOR_TELEMETRY": "0",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_MODE": "PRODUCTION",  # Else it loads any .env file above its own folder, keys included.
+    "COLUMNS": "200",
+}
+
+
+def version(runner: str, manifest: Manifest) -> str:
+    chosen = manifest.runtime.harbor_version if runner == "harbor" else manifest.runtime.pier_version
+    return chosen or RUNNER_VERSIONS[runner]
+
+
+def needed(manifest: Manifest) -> list[str]:
+    """By the checkpoint's key alone, since any subset of the tasks may come to use that checkpoint."""
+    runtime, corpora = manifest.runtime, manifest.corpora
+    names: set[str] = {"harbor"} if runtime.warmup or any(corpus.dataset for corpus in corpora) else set()
+    names |= {runtime.runner_for(corpus) for corpus in (None, *corpora)}
+    return sorted(names & _PACKAGES.keys())
+
+
+def _home(runner: str, manifest: Manifest) -> Path:
+    return user_cache() / "runners" / f"{runner}-{version(runner, manifest)}"
+
+
+def python(runner: str, manifest: Manifest) -> Path:
+    return _home(runner, manifest) / "venv/bin/python"
+
+
+def command(runner: str, manifest: Manifest) -> list[str]:
+    """The runner's own command, without our adapter."""
+    return [str(python(runner, manifest)), "-I", "-c", f"from {runner}.cli.main import app; app(prog_name={runner!r})"]
+
+
+def environment() -> dict[str, str]:
+    """Runners pass host variables to containers and agents, so they get only those that reach Docker."""
+    return {name: value for name, value in os.environ.items() if name.startswith(_INHERITED)} | QUIET
+
+
+def is_installed(runner: str, manifest: Manifest) -> bool:
+    return (_home(runner, manifest) / _RECEIPT).exists() and python(runner, manifest).exists()
+
+
+def install(manifest: Manifest, log: Path) -> dict[str, Any]:
+    """Installs what is missing, and gives each needed runner's version and packages."""
+    receipts = {}
+    for runner in needed(manifest):
+        home = _home(runner, manifest)
+        with lock(home.parent, home.name):
+            if not is_installed(runner, manifest):
+                _install(runner, manifest, log)
+        receipts[runner] = json.loads((home / _RECEIPT).read_bytes())
+    return receipts
+
+
+def _install(runner: str, manifest: Manifest, log: Path) -> None:
+    home, pin = _home(runner, manifest), f"{_PACKAGES[runner]}=={version(runner, manifest)}"
+    remove_tree(home)
+    pip = [str(python(runner, manifest)), "-I", "-m", "pip", "--disable-pip-version-check"]
+    tested = Path(__file__).with_name(f"{home.name}.txt")
+    steps = [
+        [_interpreter(home, log), "-m", "venv", str(home / "venv")],
+        [*pip, "install", "--no-input", "--no-compile", pin, *(["-c", str(tested)] if tested.exists() else [])],
+        [*command(runner, manifest), "--version"],
+    ]
+    for step in steps:
+        run_logged(step, log, f"{pin} cannot be installed", f"check runtime.{runner}_version and pip's settings")
+    packages = subprocess.check_output([*pip, "freeze"], text=True).split()
+    write_json(home / _RECEIPT, {"version": version(runner, manifest), "packages": packages}, durable=True)
+
+
+def _interpreter(home: Path, log: Path) -> str:
+    for found in filter(None, (sys.executable, shutil.which("python3.12"), shutil.which("python3.13"))):
+        if subprocess.run([found, "-c", _IS_SUITABLE], capture_output=True, check=False).returncode == 0:
+            return found
+    from fhbuild.checkpoint import conda
+
+    conda.create(["python=3.12", "pip"], home / "python", log)
+    return str(home / "python/bin/python")
+
+
+def run_logged(words: list[str], log: Path, problem: str, fix: str) -> None:
+    """With the user's whole environment, which package clients and git need."""
+    with log.open("ab") as output:
+        result = subprocess.run(
+            words, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=os.environ | QUIET, check=False
+        )
+    if result.returncode:
+        raise SetupError(f"{problem} ({log_tail(log)}); {fix}, and see {log}")

@@ -1,0 +1,1 @@
+"""Two runs side by side: controls, comparability, statistics and fd-evals."""

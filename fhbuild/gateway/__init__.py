@@ -1,0 +1,5 @@
+"""A harness's only way out: a metered relay to the model, and an allowlist proxy for other hosts."""
+
+from fhbuild.gateway.server import Gateway
+
+__all__ = ["Gateway"]

@@ -1,0 +1,142 @@
+"""The model routes: which calls are admitted, and what each one does to the ledger, the budget and the trial."""
+
+import asyncio
+import itertools
+import secrets
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from aiohttp import web
+from attrs import evolve
+
+from fhbuild.gateway.exchange import Exchange, error_response
+from fhbuild.gateway.health import Fault, Health
+from fhbuild.gateway.journal import Journal
+from fhbuild.gateway.spending import Spending
+from fhbuild.gateway.upstream import Upstream
+from fhbuild.protocols.request import ModelRequest, Refusal
+from fhbuild.records.ledger import LEDGER, Call, Phase, Protocol
+from fhbuild.records.manifest import Manifest
+from fhbuild.records.tries import Abort, now
+from fhbuild.records.values import excerpt
+from fhbuild.store.redaction import Redactor
+
+ROUTES: dict[str, Protocol] = {"/v1/chat/completions": "chat", "/v1/responses": "responses", "/v1/messages": "messages"}
+SHORTEST_KEY_IN_ERRORS = 4
+"""No model writes an error, so there even a placeholder key can be masked."""
+MAX_REQUEST_BYTES = 64 << 20
+DRAIN_SECONDS = 30.0
+"""How long the end of a trial waits for calls that outlived the harness, so that their cost is known."""
+
+
+class Relay:
+    def __init__(
+        self,
+        manifest: Manifest,
+        upstream: Upstream,
+        evidence: Path,
+        secret: str,
+        phase: Callable[[], Phase],
+        on_abort: Callable[[Abort], None],
+    ) -> None:
+        self.stub = f"fh-stub-{secrets.token_hex(16)}"
+        self.spending = Spending(manifest)
+        self.turns = 0
+        self._provider, self._upstream, self._phase, self._on_abort = manifest.provider, upstream, phase, on_abort
+        self._redactors = Redactor([secret], SHORTEST_KEY_IN_ERRORS), Redactor([secret])
+        self._health = Health(manifest.provider.outage_seconds)
+        self._ledger = Journal(evidence / LEDGER, self.abort)
+        self._ids = itertools.count(1)
+        self._open: set[Exchange] = set()
+        self._handlers: set[asyncio.Task[web.StreamResponse]] = set()
+        self._aborted = self._closing = False
+
+    def abort(self, abort: Abort | None) -> None:
+        """The first reason stands."""
+        if abort and not self._aborted:
+            self._aborted = True
+            self._on_abort(abort)
+
+    async def handle(self, http: web.BaseRequest) -> web.StreamResponse:
+        handler = asyncio.create_task(self._answer(http))
+        self._handlers.add(handler)
+        handler.add_done_callback(self._handlers.discard)
+        return await handler
+
+    async def close(self) -> None:
+        self._closing = True
+        # A trial that is still in its agent phase was stopped from outside, and should spend no more.
+        ran_its_course = not self._aborted and self._phase() != "agent"
+        if ran_its_course and self._handlers:
+            await asyncio.wait(self._handlers, timeout=DRAIN_SECONDS)
+        for exchange in list(self._open):
+            silence = time.monotonic() - exchange.last_heard
+            if self._health.is_stalled(silence, exchange.call.stream):
+                exchange.end("cut", f"the provider sent nothing for {silence:.0f} s", "passing")
+            else:
+                exchange.end("cut", "the trial ended first")
+        for handler in self._handlers:
+            handler.cancel()
+        await asyncio.gather(*self._handlers, return_exceptions=True)
+        await self._upstream.close()
+        self.abort(self._health.at_end())
+
+    async def _answer(self, http: web.BaseRequest) -> web.StreamResponse:
+        call = Call(id=0, started_at=now(), outcome="pending", path=excerpt(http.path))
+        try:
+            request = await self._read(http)
+            call = evolve(call, **request.facts())
+            request.check(self._provider)
+            self._check_open()
+            self.abort(await self.spending.wait_for_room())
+            self._check_open()
+        except Refusal as refusal:
+            refused = evolve(call, outcome="refused", status=refusal.status, refusal=refusal.reason, error=str(refusal))
+            self._ledger.append_some(refusal.reason, evolve(refused, id=next(self._ids)))
+            return error_response(refusal.status, str(refusal))
+        call = evolve(call, id=next(self._ids), started_at=now())
+        self._ledger.append(call)
+        if self._aborted:
+            return error_response(400, "the call cannot be recorded, so it was not sent")
+        exchange = Exchange(http, request, call, *self._redactors, self._settle)
+        self._open.add(exchange)
+        self.spending.in_flight[call.id] = self.spending.cost(None, len(request.raw))
+        return await exchange.run(self._upstream)
+
+    async def _read(self, http: web.BaseRequest) -> ModelRequest:
+        if http.method != "POST" or http.path not in ROUTES:
+            raise Refusal("path", 404, f"the gateway serves only POST to {', '.join(ROUTES)}")
+        offered = (http.headers.get(name, "").rpartition(" ")[2] for name in ("Authorization", "x-api-key", "api-key"))
+        if not any(key.isascii() and secrets.compare_digest(key, self.stub) for key in offered):
+            raise Refusal("key", 401, "send $FH_API_KEY as the key; it is different in each trial")
+        if http.headers.get("Expect", "").lower() == "100-continue" and http.transport:
+            http.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        raw = bytearray()
+        try:
+            async for chunk in http.content.iter_any():
+                raw += chunk
+                if max(len(raw), http.content_length or 0) > MAX_REQUEST_BYTES:
+                    raise Refusal("body", 413, f"the body is larger than {MAX_REQUEST_BYTES >> 20} MiB")
+        except (ConnectionError, web.RequestPayloadError):
+            raise Refusal("body", 400, "the body was cut short, or is not in its stated encoding") from None
+        return ModelRequest.parse(ROUTES[http.path], bytes(raw))
+
+    def _check_open(self) -> None:
+        if self._aborted or self._closing:
+            raise Refusal("ended", 400, "this trial has ended")
+        if self._phase() != "agent":
+            raise Refusal("phase", 400, f"the model serves the agent phase only, and this is the {self._phase()} phase")
+
+    def _settle(self, exchange: Exchange, fault: Fault | None) -> None:
+        call = exchange.call
+        self._open.remove(exchange)
+        del self.spending.in_flight[call.id]
+        self._ledger.append(call)
+        self.turns += call.outcome == "served"
+        # A call that the gateway cut off says nothing of the provider's health.
+        if fault or call.outcome != "cut" or exchange.meter.error:
+            self.abort(self._health.observe(fault, call.error or ""))
+        if call.outcome != "rejected":
+            cost = self.spending.cost(call.usage, len(exchange.request.raw), exchange.meter.characters)
+            self.abort(self.spending.charge(cost))

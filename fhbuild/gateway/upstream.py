@@ -1,0 +1,86 @@
+"""Where an admitted call goes: to the provider with the real key, or to the rehearsal."""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+
+import aiohttp
+from attrs import frozen
+from yarl import URL
+
+from fhbuild.gateway.policy import outer_proxy
+from fhbuild.gateway.rehearsal import Rehearsal
+from fhbuild.protocols.request import ModelRequest
+from fhbuild.records.manifest import Provider
+
+Headers = list[tuple[str, str]]
+
+# Moonshot lets an unstreamed call stay silent for 900 s.
+TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=30, sock_read=1200)
+ONE_HOP_HEADERS = {
+    *("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "expect", "host"),
+    *("proxy-authorization", "proxy-connection", "content-length", "content-encoding", "accept-encoding"),
+    *("authorization", "x-api-key", "api-key", "set-cookie", "location"),
+}
+
+
+def end_to_end(headers: Iterable[tuple[str, str]]) -> Headers:
+    """All other headers pass, since cache affinity, and so cost, depends on them."""
+    return [(name, value) for name, value in headers if name.lower() not in ONE_HOP_HEADERS]
+
+
+@frozen
+class Reply:
+    status: int
+    headers: Headers
+    content_type: str
+    chunks: AsyncIterator[bytes]
+
+
+class ProviderUpstream:
+    def __init__(self, provider: Provider, secret: str) -> None:
+        base = (provider.base_url or "").rstrip("/")
+        urls = {"chat": f"{base}/chat/completions", "responses": f"{base}/responses", "messages": provider.messages_url}
+        self._urls = {protocol: str(URL(url)) for protocol, url in urls.items()}
+        self._proxy = outer_proxy(URL(base))
+        self._own_headers = [("Authorization", f"Bearer {secret}"), ("Accept-Encoding", "identity")]
+        self._session: aiohttp.ClientSession | None = None
+
+    @asynccontextmanager
+    async def send(self, request: ModelRequest, query: str, headers: Headers) -> AsyncIterator[Reply]:
+        self._session = self._session or aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("User-Agent", "Accept"),
+            timeout=TIMEOUT,
+        )
+        url = URL(self._urls[request.protocol] + (f"?{query}" if query else ""), encoded=True)
+        async with self._session.post(
+            url, data=request.raw, headers=headers + self._own_headers, proxy=self._proxy, allow_redirects=False
+        ) as response:
+            passed = end_to_end(response.headers.items())
+            yield Reply(response.status, passed, response.content_type, response.content.iter_any())
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+
+@frozen
+class RehearsalUpstream:
+    rehearsal: Rehearsal
+
+    @asynccontextmanager
+    async def send(self, request: ModelRequest, query: str, headers: Headers) -> AsyncIterator[Reply]:
+        content_type, pieces = self.rehearsal.answer(request.protocol, request.body, request.tools)
+
+        async def chunks() -> AsyncIterator[bytes]:
+            for piece in pieces:
+                yield piece
+
+        yield Reply(200, [("Content-Type", content_type)], content_type, chunks())
+
+    async def close(self) -> None:
+        pass
+
+
+Upstream = ProviderUpstream | RehearsalUpstream

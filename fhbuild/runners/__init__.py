@@ -1,0 +1,1 @@
+"""What runs one trial of a task: the built-in runner, or Harbor or Pier on Docker."""

@@ -1,0 +1,85 @@
+"""What neither runner does for an agent: report its phase, end it at its limit, and discard what it planted."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+from fhbuild.runners.adapter import link
+
+# Built-ins only, since an agent may have used up the container's processes. After the name, field 4 is the session.
+_EACH_PROCESS = r"""
+each() {
+  for stat in /proc/[0-9]*/stat; do
+    line=; read -rd '' line <"$stat"; pid=${line%% *}; fields=(${line##*) })
+    [[ $line && ${fields[0]} != Z && $pid != "$$" ]] && $1
+  done 2>/dev/null
+}
+"""
+_SURVEY = _EACH_PROCESS + 'say() { echo "${fields[3]}"; }; each say; [ ! -e /tests ] || echo tests'
+_KILL = """
+end() { [[ " $SPARED " == *" ${fields[3]} "* ]] || { kill -KILL "$pid"; found=1; }; }
+for ((round = 0; round < 5000; round++)); do found=; each end; [[ $found ]] || exit 0; done; exit 1
+"""
+_EMPTY_LOGS = "shopt -s dotglob; rm -rf /logs/verifier/*"
+_HELPER_SECONDS = 60
+
+
+async def _download_nothing(environment: Any) -> None:
+    """In place of an agent's own installer."""
+
+
+class Supervisor:
+    def __init__(self, agent: Any, environment: Any) -> None:
+        self._environment = environment
+        self._setup: Callable[..., Awaitable[None]] = agent.setup
+        self._run: Callable[..., Awaitable[None]] = agent.run
+        self._before: list[str] = []
+        """The sessions that are the task's own, and "tests" if its image has that folder."""
+        agent.setup, agent.run = self.setup, self.run
+        if link.plan().frozen_commands:
+            agent.install = _download_nothing
+
+    async def setup(self, environment: Any) -> None:
+        self._before = (await self._as_root(_SURVEY)).split()
+        await self._setup(environment=environment)
+        plan = link.plan()
+        if plan.service:
+            result = await environment.exec(plan.service, env=plan.agent_env)
+            if result.return_code:
+                raise RuntimeError(f"the topology's service did not become healthy: {result.stdout or ''}")
+
+    async def run(self, *words: Any, **options: Any) -> None:
+        await link.enter("agent")
+        try:
+            await self._run(*words, **options)
+        except asyncio.CancelledError:
+            await self._kill_agent()
+            raise
+        finally:
+            await link.enter("verifier")
+
+    async def _kill_agent(self) -> None:
+        """Everything that began since the survey, however it detached. The task's own daemons stay."""
+        try:
+            await self._as_root(f"SPARED='{' '.join(self._before)}'{_EACH_PROCESS}{_KILL}")
+        except RuntimeError:
+            await self._environment._run_docker_compose_command(["restart", "--timeout", "0", "main"])
+
+    async def clear_planted(self, event: object) -> None:
+        """Before a verifier starts. Rewards are moved from outside: the agent may have replaced `rm`."""
+        logs: Path = self._environment.trial_paths.verifier_dir
+        if self._environment.is_running and any(logs.glob("reward.*")):
+            await self._kill_agent()  # Whatever wrote it might do so again.
+        for reward in logs.glob("reward.*"):
+            planted = logs.with_name("planted")
+            planted.mkdir(exist_ok=True)
+            reward.replace(planted / reward.name)
+        if self._environment.is_running:
+            await self._as_root(_EMPTY_LOGS if "tests" in self._before else f"{_EMPTY_LOGS} /tests")
+
+    async def _as_root(self, script: str) -> str:
+        result = await self._environment.exec(script, cwd="/", user="root", timeout_sec=_HELPER_SECONDS)
+        if result.return_code:
+            raise RuntimeError(f"a command in the task's container failed with {result.return_code}: {result.stdout}")
+        return str(result.stdout or "")

@@ -1,0 +1,60 @@
+"""Removing what a try made in Docker, found by the try's name alone. Pulled images are the user's, and stay."""
+
+import os
+import re
+from pathlib import Path
+
+from fhbuild.runners.adapter.plan import TRY_LABEL
+from fhbuild.runners.docker.anchor import bind, host_python
+from fhbuild.runners.docker.engine import attempt, docker
+
+ALL_GONE = "docker.clean"
+"""In a worker's folder: its runner ended by itself and the engine was cleared, so nobody need look again."""
+IMAGES_LOG = "images.log"
+_ROUNDS = 5
+_TAKE_BACK = """\
+import os
+owner = os.stat("/evidence")
+for home, folders, files in os.walk("/evidence"):
+    for name in folders + files:
+        os.lchown(os.path.join(home, name), owner.st_uid, owner.st_gid)
+"""
+
+
+def remove_leftovers(name: str, evidence: Path) -> None:
+    """Safe to repeat; raises SetupError if the engine is away or refuses."""
+    label = f"label={TRY_LABEL}={name}"
+    _remove_all("container", ["--all", "--filter", label], ["--force", "--volumes"])
+    if _has_foreign_files(evidence):
+        docker(*host_python(name, ["--rm", *bind(evidence.resolve(), "/evidence", writable=True)], _TAKE_BACK))
+    _remove_all("image", ["--filter", label], ["--force"])
+    _remove_stages(evidence / IMAGES_LOG)
+    _remove_all("volume", ["--filter", f"name=^{name}-"], [])
+
+
+def _remove_all(kind: str, selection: list[str], how: list[str]) -> None:
+    """Looks again afterwards: a killed runner's last request may still be taking effect."""
+    for rounds_left in reversed(range(_ROUNDS)):
+        found = set(docker(kind, "ls", "--quiet", *selection).split())
+        if not found:
+            return
+        (attempt if rounds_left else docker)(kind, "rm", *how, *found)
+
+
+def _remove_stages(log: Path) -> None:
+    """The old builder labels only its last image. Those of earlier stages, or of a failed build, are in its output."""
+    steps = re.split(r"(?m)^Step \d+/\d+ : ", log.read_text(errors="replace"))[1:] if log.exists() else []
+    own = (step for step in steps if not step.upper().startswith("FROM "))
+    made = {image for step in own for image in re.findall(r"(?m)^ ---> ([0-9a-f]{12})$", step)[-1:]}
+    if made and (left := made.intersection(docker("image", "ls", "--quiet", "--filter", "dangling=true").split())):
+        attempt("image", "rm", *left)
+
+
+def _has_foreign_files(evidence: Path) -> bool:
+    """A container writes as its own root. Runners hand those files over, unless they were cut short."""
+    user = os.geteuid()
+    return user != 0 and any(
+        os.lstat(os.path.join(home, name)).st_uid != user
+        for home, folders, files in os.walk(evidence)
+        for name in folders + files
+    )

@@ -1,0 +1,46 @@
+"""What a runner is given, and the seam that it implements."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from attrs import define, field
+
+from fhbuild.records.ledger import Phase
+from fhbuild.records.task import Task
+from fhbuild.records.tries import WorkerSpec, now
+
+if TYPE_CHECKING:
+    from fhbuild.gateway import Gateway
+
+DEFAULT_AGENT_SECONDS = 3600.0
+"""For a task that sets no limit: Harbor would wait for ever."""
+
+
+@define(kw_only=True)
+class Trial:
+    spec: WorkerSpec
+    task: Task
+    checkpoint: Path
+    evidence: Path
+    """Kept. A runner writes `jobs/<job>/<trial>/…` in Harbor's layout, and appends to `runner.log`."""
+    scratch: Path
+    """Not kept."""
+    gateway: "Gateway"
+    agent_started_at: str | None = None
+    limits_enforced: dict[str, str | None] = field(factory=dict)
+    image_digests: list[str] = field(factory=list)
+
+    def enter(self, phase: Phase) -> None:
+        """The gateway admits model calls only in the agent phase, and applies that phase's network mode."""
+        self.gateway.phase = phase
+        if phase == "agent":
+            self.agent_started_at = self.agent_started_at or now()
+
+    @property
+    def agent_seconds(self) -> float:
+        return self.spec.manifest.limits.agent_timeout_seconds or self.task.agent.timeout_sec or DEFAULT_AGENT_SECONDS
+
+
+Runner = Callable[[Trial], Awaitable[int]]
+"""Runs the trial and returns its exit code. However it ends, cancellation included, nothing of it stays running."""

@@ -1,0 +1,136 @@
+"""What trials are expected to cost and to take."""
+
+import heapq
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from attrs import frozen
+
+from fhbuild.records.benchmark import Benchmark
+from fhbuild.records.manifest import Manifest, TaskRef
+from fhbuild.store.runs import RunRecord, stored_runs
+
+Samples = dict[str, list[float]]
+
+
+@frozen
+class Range:
+    low: float
+    expected: float
+    high: float
+
+    @classmethod
+    def of(cls, samples: Sequence[float]) -> "Range":
+        """The samples' median and extremes; at least half to double, since a few samples show little spread."""
+        middle = median(samples)
+        return cls(min(*samples, middle / 2), middle, max(*samples, middle * 2))
+
+
+@frozen(kw_only=True)
+class Estimate:
+    usd: Range | None
+    seconds: Range | None
+    unknown_trials: int
+    """Trials with no figure to go by; `usd` leaves them out."""
+
+
+FREE = Range(0.0, 0.0, 0.0)
+
+
+class Estimator:
+    """Goes by this harness's runs in the workspace, else the published baselines, else other harnesses' runs."""
+
+    def __init__(self, out: Path) -> None:
+        self._out = out
+        self._cells: dict[Path, list[dict[str, Any]]] = {}
+        self._sources: dict[tuple[object, ...], list[Samples]] = {}
+
+    @cached_property
+    def _runs(self) -> dict[Path, RunRecord]:
+        return stored_runs(self._out)
+
+    def _valid_cells(self, run: Path) -> list[dict[str, Any]]:
+        if run not in self._cells:
+            try:
+                details = json.loads((run / "candidate.json").read_bytes())["task_details"]
+            except (OSError, ValueError, KeyError):
+                details = []  # Not normalized yet, so it has no figures to offer.
+            self._cells[run] = [cell for cell in details if cell["status"] in ("success", "failure")]
+        return self._cells[run]
+
+    def _history(self, runs: Iterable[Path], key: str) -> Samples:
+        samples: Samples = defaultdict(list)
+        for cell in (cell for run in runs for cell in self._valid_cells(run)):
+            if cell[key] is not None:
+                samples[cell["id"]].append(cell[key])
+        return samples
+
+    def _range(self, manifest: Manifest, task: TaskRef, key: str, published_key: str) -> Range | None:
+        provider, harness = manifest.provider, manifest.harness.name
+        model = provider.model.rpartition("/")[2].lower()
+        like = [
+            (run, record.harness)
+            for run, record in self._runs.items()
+            if (record.rehearsal, record.model.rpartition("/")[2].lower()) == (provider.is_rehearsal, model)
+        ]
+        sources: tuple[Callable[[], Samples], ...] = (
+            lambda: self._history((run for run, name in like if name == harness), key),
+            lambda: {} if provider.is_rehearsal else _published(manifest.benchmark, published_key),
+            lambda: self._history((run for run, _ in like), key),
+        )
+        read = self._sources.setdefault((harness, model, provider.is_rehearsal, manifest.benchmark.baselines, key), [])
+        for index, source in enumerate(sources):
+            if index == len(read):
+                read.append(source())
+            if samples := read[index].get(task.id):
+                return Range.of(samples)
+        return None
+
+    def usd(self, manifest: Manifest, task: TaskRef) -> Range | None:
+        if manifest.provider.is_rehearsal:
+            return FREE
+        found, cap = self._range(manifest, task, "cost_usd", "cost_first_cold_usd"), manifest.limits.trial_usd
+        if found is None or cap is None:
+            return found
+        return Range(min(found.low, cap), min(found.expected, cap), min(found.high, cap))
+
+    def seconds(self, manifest: Manifest, task: TaskRef) -> Range | None:
+        return self._range(manifest, task, "duration_seconds", "duration_seconds")
+
+    def total(self, trials: Sequence[tuple[Manifest, TaskRef]], slots: int = 1) -> Estimate:
+        distinct = {(id(manifest), task.id): (manifest, task) for manifest, task in trials}
+        ranges = {key: (self.usd(*trial), self.seconds(*trial)) for key, trial in distinct.items()}
+        each = [ranges[id(manifest), task.id] for manifest, task in trials]
+        costs, times = [usd for usd, _ in each if usd], [seconds for _, seconds in each if seconds]
+        bounds = ("low", "expected", "high")
+        usd = Range(*(sum((getattr(cost, bound) for cost in costs), 0.0) for bound in bounds))
+        seconds = Range(*(wall_seconds([getattr(time, bound) for time in times], slots) for bound in bounds))
+        return Estimate(
+            usd=usd if costs or not trials else None,
+            seconds=seconds if len(times) == len(trials) else None,
+            unknown_trials=len(trials) - len(costs),
+        )
+
+
+def wall_seconds(durations: Sequence[float], slots: int) -> float:
+    """With the longest started first, as the scheduler does."""
+    ends = [0.0] * slots
+    for duration in sorted(durations, reverse=True):
+        heapq.heapreplace(ends, ends[0] + duration)
+    return max(ends)
+
+
+def _published(benchmark: Benchmark, key: str) -> Samples:
+    from fhbuild.scoring.baselines import read_baselines
+
+    samples: Samples = defaultdict(list)
+    for baseline in read_baselines(benchmark):
+        for cell in baseline.task_details:
+            if (value := getattr(cell, key)) is not None:
+                samples[cell.id].append(value)
+    return samples

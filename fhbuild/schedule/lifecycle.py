@@ -1,0 +1,205 @@
+"""The paid step: bring one trial to a valid try, starting an agent only if none is running or has finished for it."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+from attrs import evolve
+
+from fhbuild.errors import SetupError, TransportError
+from fhbuild.records.tries import COMPLETION, Abort, Completion, Orders, Progress
+from fhbuild.runtimes.pool import secret_of
+from fhbuild.schedule.pending import WORKER_DIED, Pending, collect, discard, find, is_collected, note, poll, spec_of
+from fhbuild.schedule.scheduler import Scheduler
+from fhbuild.schedule.trials import PlannedTrial, holds_valid_try
+from fhbuild.scoring.trial import record_trial
+from fhbuild.store.files import read_record
+from fhbuild.store.locks import lock, try_lock
+from fhbuild.store.tries import is_recorded_valid, share
+
+BUDGET_WAIT_SECONDS = 0.1
+SLOWEST_LOCAL_POLL_SECONDS = 0.25
+
+TryState = Literal["unstarted", "running", "ended", "filed", "held_back"]
+"""held_back: a stop rule or the budget keeps it from starting, so it is left to a later command."""
+
+
+class _Closed(Exception):
+    """The command is ending, and leaves the try to the next one."""
+
+
+def run_trial(scheduler: Scheduler, trial: PlannedTrial, is_good: Callable[[Path], bool] | None = None) -> None:
+    """Wait for the trial's turn and its lock, then settle it. `is_good` says which tries do, if not every valid one."""
+    guard = lock(scheduler.state, trial.key)
+    try:
+        while True:
+            is_running = find(scheduler.state, trial.key) is not None
+            with scheduler.queue.turn(trial, scheduler.demand(trial), already_running=is_running):
+                if try_lock(guard):
+                    try:
+                        return _settle(scheduler, trial, is_good or (lambda path: holds_valid_try(path, trial.variant)))
+                    finally:
+                        guard.release()
+            # Another command has it. The slot is free meanwhile, which is how two commands share the work.
+            with guard:
+                pass
+    except TransportError as error:
+        scheduler.stop_rules.halt_runtime(trial, str(error))
+    except _Closed:
+        pass
+    except BaseException:
+        scheduler.stop_rules.halt_all("an error stopped the command")
+        raise
+    finally:
+        scheduler.queue.leave(trial)
+        scheduler.display.drop(trial)
+
+
+def _settle(scheduler: Scheduler, trial: PlannedTrial, is_good: Callable[[Path], bool]) -> None:
+    """Under the trial's lock: see out any try of an earlier command, then make tries until one is good."""
+    while (inherited := find(scheduler.state, trial.key)) or not _adopt_good_try(scheduler, trial, is_good):
+        if _Try(scheduler, trial, inherited).live() == "held_back":
+            return
+    scheduler.settled.add(trial)
+
+
+def _adopt_good_try(scheduler: Scheduler, trial: PlannedTrial, is_good: Callable[[Path], bool]) -> bool:
+    """Whether the trial has a good try, once it has taken any that another variant made."""
+    if not is_good(trial.folder):
+        source = next(filter(is_good, scheduler.agenda.shared.tries(trial)), None)
+        if source is None:
+            return False
+        share(source, trial.folder, scheduler.state / "incoming" / trial.key)
+    if not is_recorded_valid(str(trial.folder)):
+        record_trial(trial.folder, trial.variant)
+    return True
+
+
+class _Try:
+    """One try, new or `inherited` from an earlier command. Each step returns the state that it leaves the try in."""
+
+    def __init__(self, scheduler: Scheduler, trial: PlannedTrial, inherited: Pending | None) -> None:
+        if inherited is None and trial.variant not in scheduler.hosts:
+            raise SetupError(f"{trial.folder} changed while this command ran; run it again")
+        self.scheduler, self.trial, self.is_inherited = scheduler, trial, inherited is not None
+        self.pending = inherited or Pending.new(trial, scheduler.hosts[trial.variant])
+        self.name = self.pending.spec.record.name
+        self.folder = scheduler.state.parent / self.pending.cell
+        self.runtime = scheduler.runtimes.get(self.pending.spec.manifest.runtime.kind, self.pending.ray_address)
+        self.is_retry = self.folder.exists()
+        self.progress: Progress | None = None
+        """None unless this command saw the try run."""
+        self.if_unfinished = WORKER_DIED
+
+    def live(self) -> TryState:
+        state = self._take_over() if self.is_inherited else "unstarted"
+        try:
+            while state not in ("filed", "held_back"):
+                match state:
+                    case "unstarted":
+                        state = self._launch()
+                    case "running":
+                        state = self._watch()
+                    case "ended":
+                        state = self._file()
+        finally:
+            self.scheduler.budget.release(self.name)
+        return state
+
+    def _take_over(self) -> TryState:
+        if is_collected(self.scheduler.state, self.pending):
+            return "ended"
+        match poll(self.pending, self.runtime).state:
+            case "unstarted":
+                # Under the same name, so that a launch still on its way cannot make a second worker.
+                self.pending = evolve(self.pending, spec=spec_of(self.trial, self.pending.spec.record))
+                return "unstarted"
+            case "running":
+                self.scheduler.display.say(f"{self.trial.name}: reattached to its running try")
+                self._reserve(already_running=True)
+                return "running"
+        return "ended"
+
+    def _launch(self) -> TryState:
+        scheduler, trial, spec = self.scheduler, self.trial, self.pending.spec
+        if scheduler.stop_rules.forbids(trial) or not self._reserve():
+            return "held_back"
+        note(scheduler.state, self.pending)
+        self.progress = Progress()
+        scheduler.display.update(trial, self.progress)
+        try:
+            while not self.runtime.launch(spec, self._orders(self.progress), secret_of(trial.manifest)):
+                scheduler.display.say_once("waiting for the runtime to have capacity")
+                self._wait(self.runtime.poll_seconds)
+                if scheduler.stop_rules.forbids(trial):
+                    discard(scheduler.state, self.pending, self.runtime)
+                    return "held_back"
+        except SetupError as error:
+            if self.runtime.poll(spec).state != "unstarted":
+                raise  # A worker may be spending, so its try stays pending.
+            self.if_unfinished = Abort(kind="setup", detail=str(error))
+            return "ended"
+        note(scheduler.state, evolve(self.pending, was_launched=True))
+        return "running"
+
+    def _watch(self) -> TryState:
+        pending, sent, pause = evolve(self.pending, was_launched=True), None, self.runtime.poll_seconds
+        while True:
+            seen = poll(pending, self.runtime)
+            self.progress, orders = seen.progress, self._orders(seen.progress)
+            self.scheduler.display.update(self.trial, seen.progress)
+            if seen.state != "running":
+                return "ended"
+            if self.trial.is_paid and _is_news(orders, sent, seen.progress.usd):
+                self.runtime.send(pending.spec, orders)
+                sent = orders
+            self._wait(pause)
+            pause = max(self.runtime.poll_seconds, min(pause * 1.01, SLOWEST_LOCAL_POLL_SECONDS))
+
+    def _file(self) -> TryState:
+        scheduler, trial, completion = self.scheduler, self.trial, self.folder / COMPLETION
+        collect(scheduler.state, self.pending, self.runtime, self.if_unfinished)
+        abort = read_record(completion, Completion).abort if completion.exists() else None
+        if self.folder == trial.folder:  # Else it was launched for another variant, and comes here by sharing.
+            scheduler.record(trial, record_trial(self.folder, trial.variant), abort)
+        if self.progress:
+            scheduler.stop_rules.observe(trial, abort, turns=self.progress.turns, was_retry=self.is_retry)
+        return "filed"
+
+    def _reserve(self, *, already_running: bool = False) -> bool:
+        """Wait until the budget has room for the try. False: it never will."""
+        scheduler, trial, budget = self.scheduler, self.trial, self.scheduler.budget
+        if not trial.is_paid:
+            return True
+        usd = scheduler.agenda.estimator.usd(trial.manifest, trial.task)
+        while not budget.reserve(self.name, usd.expected if usd else None, already_running=already_running):
+            if not budget.is_in_use:
+                scheduler.stop_rules.halt_paid(
+                    f"${budget.spent_usd:.2f} of budget.usd={budget.limit_usd:g} is spent, and the next trial is not "
+                    "expected to fit; each command has a budget of its own"
+                )
+            if scheduler.stop_rules.forbids(trial):
+                return False
+            self._wait(BUDGET_WAIT_SECONDS)
+        return True
+
+    def _orders(self, progress: Progress) -> Orders:
+        scheduler = self.scheduler
+        if not self.trial.is_paid:
+            return Orders()
+        scheduler.budget.shares = min(scheduler.slots, len(scheduler.agenda.outstanding) - len(scheduler.settled))
+        return scheduler.budget.orders(self.name, progress.usd)
+
+    def _wait(self, seconds: float) -> None:
+        if self.scheduler.closed.wait(seconds):
+            raise _Closed
+
+
+def _is_news(orders: Orders, sent: Orders | None, spent_usd: float) -> bool:
+    """Whether the orders are worth sending: a remote runtime is not worth a call for every cent that others spend."""
+    if sent is None or orders.stop != sent.stop:
+        return True
+    return not math.isclose(
+        (orders.allowance_usd or 0) - spent_usd, (sent.allowance_usd or 0) - spent_usd, rel_tol=0.05
+    )

@@ -1,0 +1,90 @@
+"""What the running trials of one command share: the queue, the budget, the stop rules and the tally."""
+
+import os
+import threading
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from fhbuild.records.settings import Settings
+from fhbuild.records.tries import Abort
+from fhbuild.records.variant import Variant
+from fhbuild.runtimes.pool import Runtimes
+from fhbuild.schedule.agenda import Agenda
+from fhbuild.schedule.budget import Budget
+from fhbuild.schedule.display import Display
+from fhbuild.schedule.estimate import Estimate
+from fhbuild.schedule.queue import Queue
+from fhbuild.schedule.stop_rules import StopRules
+from fhbuild.schedule.trials import PlannedTrial
+from fhbuild.store.runs import state_folder
+
+if TYPE_CHECKING:
+    from fhbuild.records.results import TrialResult
+
+MAX_JOBS = 256
+
+
+class Scheduler:
+    def __init__(self, agenda: Agenda, settings: Settings, runtimes: Runtimes, display: Display) -> None:
+        self.agenda, self.runtimes, self.display = agenda, runtimes, display
+        self.state = state_folder(settings.out)
+        self.budget = Budget(settings.budget.usd)
+        self.stop_rules = StopRules()
+        self.closed = threading.Event()
+        """Set when the command is over or interrupted: threads stop watching, and workers carry on."""
+        self.hosts: dict[Variant, tuple[str, ...]] = {}
+        """What each variant's trials may reach."""
+        self.ran: set[str] = set()
+        """The keys of the trials whose try this command collected."""
+        self.settled: set[PlannedTrial] = set()
+        """The trials that got a valid try during this command, by running or by sharing."""
+        self._jobs = settings.jobs
+        self._recording = threading.Lock()
+
+    def estimate(self, trials: Sequence[PlannedTrial]) -> Estimate:
+        return self.agenda.estimator.total(
+            [(trial.manifest, trial.task) for trial in trials], self.slots if trials else 1
+        )
+
+    @cached_property
+    def slots(self) -> int:
+        """The most trials that run at once."""
+        if self._jobs:
+            return min(self._jobs, MAX_JOBS)
+        running = self.agenda.manifests_to_run().items()
+        return min(MAX_JOBS, max((self.runtimes.of(each).slots(manifest) for each, manifest in running), default=1))
+
+    @cached_property
+    def queue(self) -> Queue:
+        if self._jobs or not hasattr(os, "sched_getaffinity"):
+            return Queue({"trials": self.slots})
+        memory_mb = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2**20
+        return Queue({"trials": self.slots, "cpus": len(os.sched_getaffinity(0)), "memory_mb": memory_mb})
+
+    def demand(self, trial: PlannedTrial) -> dict[str, float]:
+        """What the trial holds in the queue while it runs."""
+        if self.agenda.state_of(trial) == "shared":
+            return {}
+        needs: dict[str, float] = {"trials": 1}
+        if trial.manifest.topology.kind == "external-service":
+            needs["the external service"] = 1  # Its reset would wipe another trial's state.
+        if not self._jobs:
+            needs |= self.runtimes.of(trial.variant).demand(trial.manifest, trial.task)
+        return needs
+
+    @cached_property
+    def to_run(self) -> int:
+        """How many distinct trials need a try."""
+        return len({trial.key for trial in self.agenda.outstanding if self.agenda.state_of(trial) != "shared"})
+
+    def record(self, trial: PlannedTrial, result: "TrialResult", abort: Abort | None) -> None:
+        """Count a collected try, and show how it ended."""
+        with self._recording:
+            if trial.home == "trials":
+                self.ran.add(trial.key)
+            self.display.count(len(self.ran), self.to_run)
+            self.display.finish(trial, result, abort)
+
+    def unsettled(self) -> list[PlannedTrial]:
+        return [trial for trial in self.agenda.outstanding if trial not in self.settled]

@@ -1,0 +1,1 @@
+"""Archives from which a stranger can recompute a result: `export` and `verify`."""

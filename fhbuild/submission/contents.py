@@ -1,0 +1,171 @@
+"""What a submission holds. `export` and `verify` both derive its figures here, from its own copy of the evidence."""
+
+import csv
+import io
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from attrs import evolve, field, frozen
+
+from fhbuild.compare.controls import comparability_of
+from fhbuild.errors import EvidenceError
+from fhbuild.evidence.files import read_object, subfolders
+from fhbuild.normalize import normalize, scored
+from fhbuild.records.benchmark import Benchmark, Pinned
+from fhbuild.records.identity import digest, variant_id
+from fhbuild.records.results import Candidate
+from fhbuild.records.settings import Settings
+from fhbuild.records.tries import CHECKSUMS, FORMAT_VERSION, TRY_RECORD
+from fhbuild.records.values import amount
+from fhbuild.records.variant import Variant
+from fhbuild.report.publish import report
+from fhbuild.store.files import write_atomically, write_json
+from fhbuild.store.runs import read_manifest
+
+SUMS = "SHA256SUMS"
+SUBMISSION = "submission.json"
+TASKS = "tasks.csv"
+DEVIATIONS = "deviations.json"
+BASELINES = "baselines"
+RUNS, IMPORTED = "runs", "evidence"
+_MAX_CELL_DEPTH = 10
+_COLUMNS = (
+    *("id", "attempt", "status", "cost_first_cold_usd", "cost_usd", "observed_cost_usd", "duration_seconds", "turns"),
+    *("input_tokens", "cached_input_tokens", "output_tokens", "cache_hit_rate_normalized", "unchecked", "evidence"),
+)
+
+
+@frozen(kw_only=True)
+class Submission:
+    """`submission.json`: all that scoring needs besides the evidence."""
+
+    format_version: int = FORMAT_VERSION
+    fhbuild_version: str
+    run: str
+    """Its folder under `runs/`."""
+    variant_id: str
+    label: str
+    rehearsal: bool
+    display_rank: bool
+    control: str | None
+    """published/NAME, or where the control is in the archive."""
+    control_is_harness: bool
+    benchmark: Benchmark
+    redacted: tuple[str, ...] = ()
+    omitted: dict[str, str] = field(factory=dict)
+    reward_times: dict[str, float] = field(factory=dict)
+    """The audit reads them, and an archive does not keep them."""
+    inputs: dict[str, str]
+    """The SHA-256 of every file that is not derived."""
+
+
+def broken_seals(root: Path, submission: Submission) -> Iterator[str]:
+    """Each of our own tries was checksummed when it was collected."""
+    for name in submission.inputs:
+        folder = PurePosixPath(name).parent
+        if name != f"{folder}/{TRY_RECORD}" or "jobs" in folder.parts:
+            continue
+        seal = read_object(root / folder / CHECKSUMS)
+        if seal is None:
+            yield f"{folder}/{CHECKSUMS} is missing"
+        for part, sha256 in (seal or {}).items():
+            path = f"{folder}/{part}"
+            if submission.inputs.get(path) != sha256 and path not in (*submission.redacted, *submission.omitted):
+                yield f"{path} {'was changed' if path in submission.inputs else 'was removed'} after it was collected"
+
+
+def derive(root: Path, submission: Submission) -> Candidate:
+    """Write every score, the report and the table under `root`, which holds only inputs."""
+    for name in submission.reward_times.keys() & submission.inputs.keys():
+        os.utime(root / name, (amount(submission.reward_times[name]) or 0,) * 2)
+    baselines = submission.benchmark.baselines
+    benchmark = evolve(submission.benchmark, baselines=baselines and Pinned(baselines.sha256, root / BASELINES))
+    plain = Settings(out=root / RUNS)
+    others = {
+        folder.name: _stored(folder, plain) for folder in subfolders(root / RUNS) if folder.name != submission.run
+    }
+    for other in others.values():
+        normalize(other)
+    variant = _submitted(root, submission, benchmark, others.get(PurePosixPath(submission.control or "").name))
+    normalize(variant)
+    report(variant)
+    write_json(root / DEVIATIONS, comparability_of(variant, scored(variant)))
+    candidate = scored(variant).candidate
+    evidence = variant.evidence.relative_to(root).as_posix()
+    write_atomically(root / TASKS, _table(candidate, evidence, submission.inputs))
+    return candidate
+
+
+def _stored(folder: Path, settings: Settings) -> Variant:
+    manifest = read_manifest(folder)
+    if manifest is None or folder.name != f"{manifest.harness.name}-{variant_id(manifest)}":
+        raise EvidenceError(f"{RUNS}/{folder.name}/manifest.yaml does not hash to the run's id: it was changed")
+    return Variant(
+        id=variant_id(manifest),
+        folder=folder,
+        evidence=folder,
+        benchmark=manifest.benchmark,
+        settings=settings,
+        manifest=manifest,
+    )
+
+
+def _submitted(root: Path, submission: Submission, benchmark: Benchmark, control: Variant | None) -> Variant:
+    folder = root / RUNS / submission.run
+    settings = Settings(
+        out=root / RUNS,
+        label=submission.label,
+        display_rank=submission.display_rank,
+        control=_control_setting(root, submission.control),
+    )
+    if (root / IMPORTED).is_dir():
+        manifest, evidence = None, root / IMPORTED
+    else:
+        own = _stored(folder, settings)
+        if (own.id, own.benchmark) != (submission.variant_id, evolve(benchmark, title=None, url=None)):
+            raise EvidenceError(f"{SUBMISSION} and manifest.yaml disagree on the variant or its benchmark")
+        manifest, evidence = own.manifest and evolve(own.manifest, benchmark=benchmark), folder
+    return Variant(
+        id=submission.variant_id,
+        folder=folder,
+        evidence=evidence,
+        benchmark=benchmark,
+        settings=settings,
+        manifest=manifest,
+        control=control if submission.control_is_harness else None,
+    )
+
+
+def _control_setting(root: Path, control: str | None) -> str | None:
+    if control is None or re.fullmatch(r"published/\w[^/\\]*", control, re.IGNORECASE):
+        return control
+    if not (root / control).resolve().is_relative_to(root):
+        raise EvidenceError(f"{SUBMISSION} names a control that is not the archive's own")
+    return PurePosixPath(control).name if control.startswith(f"{RUNS}/") else str(root / control)
+
+
+def _inert(value: object) -> object:
+    """A spreadsheet runs text that starts like a formula."""
+    if not isinstance(value, str):
+        return json.dumps(value) if isinstance(value, bool) else value
+    text = "".join(char if char.isprintable() else " " for char in value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _table(candidate: Candidate, evidence: str, inputs: dict[str, str]) -> str:
+    files: dict[str, dict[str, str]] = defaultdict(dict)
+    for name, sha256 in inputs.items():
+        for folder in PurePosixPath(name).parents[-_MAX_CELL_DEPTH:]:
+            files[str(folder)][name] = sha256
+    output = io.StringIO()
+    rows = csv.writer(output)
+    rows.writerow(("harness", *_COLUMNS, "evidence_sha256", "note"))
+    for cell in candidate.all_cells:
+        seal = digest(files[str(PurePosixPath(evidence, cell.evidence))]) if cell.evidence else None
+        note = "Rehearsal, no model" if candidate.rehearsal else None
+        rows.writerow(map(_inert, (candidate.label, *(getattr(cell, name) for name in _COLUMNS), seal, note)))
+    return "\ufeff" + output.getvalue()  # Without the mark, Excel misreads UTF-8.

@@ -1,5 +1,0 @@
-"""The parts of a checkpoint, and how each runner uses them. `worker.provision` puts them together."""
-
-from fhbuild.worker.checkpoint.toolchain import check
-
-__all__ = ["check"]

@@ -1,5 +1,0 @@
-"""A harness's only way out: a metered relay to the model, and an allowlist proxy for other hosts."""
-
-from fhbuild.worker.gateway.server import Gateway
-
-__all__ = ["Gateway"]

@@ -1,0 +1,110 @@
+import json
+
+import pytest
+
+from fhbuild.schedule.budget import Budget
+from tests import tiny
+from tests.provider import USD_PER_CALL, Provider
+from tests.schedule.crashes import agents_started, wait_for
+
+
+@pytest.fixture
+def provider():
+    with Provider() as server:
+        yield server
+
+
+def aborts(project):
+    found = (json.loads(path.read_text())["abort"] for path in project.folder.glob("runs/*/trials/*/completion.json"))
+    return [abort["kind"] for abort in found if abort]
+
+
+def test_the_benchmark_is_estimated_offline_and_refused_under_the_default_budget(project, provider):
+    [plan] = project.json("plan", "experiment=frontier-v1")
+    usd, seconds = plan["estimate"]["usd"], plan["estimate"]["seconds"]
+    assert plan["trials_to_run"] == 30
+    assert usd["low"] < 17 < usd["expected"] < 150 < usd["high"]
+    assert seconds["low"] < 9.4 * 3600 < seconds["high"]
+    line = project.refusal("report", "experiment=frontier-v1", *provider.overrides, env=provider.env)
+    assert "over budget.usd=10; to run them add budget.usd=" in line
+    assert not (project.folder / "runs").exists()
+
+
+def test_history_sets_the_estimate_and_a_run_near_its_budget_launches_no_more(project, provider):
+    words = [*tiny.set_up(project, 4), *provider.overrides, "jobs=1"]
+    assert project.json("plan", *words)[0]["estimate"]["usd"] is None
+
+    result = project.run("report", *words, f"budget.usd={2.5 * USD_PER_CALL}", env=provider.env, check=False)
+    assert (result.returncode != 0, agents_started(provider), aborts(project)) == (True, 2, [])
+    assert "2 missing" in result.stderr
+    project.run("report", *words, env=provider.env)
+    assert project.json("status", *words)[0]["spent_usd"] == pytest.approx(4 * USD_PER_CALL)
+
+    [plan] = project.json("plan", *words, "replicate=2")
+    assert plan["estimate"]["usd"]["expected"] == pytest.approx(4 * USD_PER_CALL)
+    assert "add budget.usd=" in project.refusal("report", *words, "replicate=2", "budget.usd=0.01", env=provider.env)
+
+
+def test_reaching_the_budget_aborts_what_runs_and_is_no_failure(project, provider):
+    words = [*tiny.set_up(project, 3), *provider.overrides, "jobs=2", "harness.env.CALLS='500'"]
+    result = project.run("report", *words, f"budget.usd={10.5 * USD_PER_CALL}", env=provider.env, check=False)
+    assert result.returncode != 0
+    assert "raise budget.usd" in result.stderr
+    assert 11 <= len(provider.served) <= 14
+    assert set(aborts(project)) == {"budget"}
+    assert project.candidate()["completed"] == 0
+
+
+@pytest.mark.soak
+def test_the_budget_holds_when_the_controller_is_dead(project, provider):
+    words = [*tiny.set_up(project, 2), *provider.overrides, "jobs=2", "harness.env.CALLS='500'"]
+    provider.delay = 0.2
+    with project.start("report", *words, f"budget.usd={30 * USD_PER_CALL}", env=provider.env) as controller:
+        wait_for(lambda: agents_started(provider) == 2)
+        controller.kill()
+    wait_for(lambda: len(list(project.folder.glob("runs/.state/workers/*/evidence.sha256"))) == 2)
+    assert len(provider.served) <= 30 + 2
+    assert project.json("status", *words)[0]["trials_retained"] == 2
+    project.run("prune")
+    assert aborts(project) == ["budget", "budget"]
+
+
+def test_the_shares_of_running_tries_never_pass_the_budget():
+    budget = Budget(9.0)
+    budget.shares = 3
+    granted = []
+    for name in "abc":
+        assert budget.reserve(name, 3.0)
+        granted.append(budget.orders(name, 0.0).allowance_usd)
+    assert granted == [3.0, 3.0, 3.0]
+    assert not budget.reserve("d", 0.5)
+    assert budget.orders("a", 9.0).stop.kind == "budget"
+
+
+def test_a_cap_is_a_valid_failure_and_is_never_retried(project, provider):
+    words = [*tiny.set_up(project, 1), *provider.overrides, "harness.env.CALLS='50'"]
+    for _ in range(2):
+        project.run("report", *words, f"limits.trial_usd={2.5 * USD_PER_CALL}", env=provider.env)
+    assert (len(provider.served), aborts(project)) == (3, ["cap"])
+    assert project.candidate()["task_details"][0]["status"] == "failure"
+
+
+def test_trials_with_no_metered_call_stop_the_run_early(project):
+    result = project.run("report", *tiny.set_up(project, 8), "harness.run=exit 0", "jobs=1", check=False)
+    assert result.returncode != 0
+    assert "the first 3 trials of tiny made no metered call" in result.stderr
+    assert (len(tiny.tries(project)), project.candidate()["successful"]) == (3, 0)
+
+
+def test_a_sweep_goes_task_by_task_with_the_longest_first(project, provider):
+    words = [*tiny.set_up(project, 3), *provider.overrides, "jobs=1"]
+    project.run("normalize", *words, env=provider.env)
+    [path] = project.folder.glob("runs/*/candidate.json")
+    candidate = json.loads(path.read_text())
+    for cell, seconds in zip(candidate["task_details"], (20, 10, 30), strict=True):
+        cell["duration_seconds"] = seconds
+    path.write_text(json.dumps(candidate))
+    provider.requests.clear()
+    project.run("trials", *words, "replicate=2,3", env=provider.env)
+    order = [request.body["messages"][0]["content"].split()[-1] for request in provider.requests]
+    assert order == ["t02", "t02", "t00", "t00", "t01", "t01"]
