@@ -18,7 +18,7 @@ from fhbuild.gateway.upstream import Upstream
 from fhbuild.protocols.request import ModelRequest, Refusal
 from fhbuild.records.ledger import LEDGER, Call, Phase, Protocol
 from fhbuild.records.manifest import Manifest
-from fhbuild.records.tries import Abort, now
+from fhbuild.records.tries import Abort, Observation, now
 from fhbuild.records.values import excerpt
 from fhbuild.store.redaction import Redactor
 
@@ -43,6 +43,7 @@ class Relay:
         self.stub = f"fh-stub-{secrets.token_hex(16)}"
         self.spending = Spending(manifest)
         self.turns = 0
+        self.observations: list[Observation] = []
         self._provider, self._upstream, self._phase, self._on_abort = manifest.provider, upstream, phase, on_abort
         self._redactors = Redactor([secret], SHORTEST_KEY_IN_ERRORS), Redactor([secret])
         self._health = Health(manifest.provider.outage_seconds)

@@ -15,10 +15,11 @@ from fhbuild.gateway.policy import HostPolicy, is_on_this_machine
 from fhbuild.gateway.proxy import CHUNK_BYTES, Proxy, Streams
 from fhbuild.gateway.rehearsal import Rehearsal
 from fhbuild.gateway.relay import Relay
+from fhbuild.gateway.spending import Spending
 from fhbuild.gateway.upstream import ProviderUpstream, RehearsalUpstream, Upstream
 from fhbuild.records.ledger import EGRESS_LOG, Phase
 from fhbuild.records.task import Task
-from fhbuild.records.tries import Abort, WorkerSpec
+from fhbuild.records.tries import Abort, Observation, WorkerSpec
 
 
 class Gateway:
@@ -46,17 +47,12 @@ class Gateway:
         return self._relay.turns
 
     @property
-    def usd(self) -> float:
-        """What counts against the budget, estimates for calls of unknown cost included."""
-        return self._relay.spending.usd
+    def observations(self) -> list[Observation]:
+        return self._relay.observations
 
     @property
-    def allowance_usd(self) -> float | None:
-        return self._relay.spending.allowance_usd
-
-    @allowance_usd.setter
-    def allowance_usd(self, usd: float | None) -> None:
-        self._relay.spending.allowance_usd = usd
+    def spending(self) -> Spending:
+        return self._relay.spending
 
     async def serve(self, sock: socket.socket) -> None:
         """Serve the model routes and the proxy on a listening TCP or Unix socket, until `close`."""

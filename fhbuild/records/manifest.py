@@ -67,6 +67,8 @@ class Harness:
     install: str | None = None
     """Shell text. An `install_script` is read into it."""
     env: dict[str, str] = field(factory=dict)
+    secrets: tuple[str, ...] = ()
+    """Names of this machine's variables to pass to the harness. Their values are stored nowhere."""
     published: str | None = None
     """The published configuration that this harness reproduces, such as "codex"."""
     permission_tier: str | None = None
@@ -235,6 +237,7 @@ class Limits:
     trial_usd: float | None = field(default=None, validator=optional(gt(0)))
     memory_mb: int | None = field(default=None, validator=optional(gt(0)))
     processes: int = field(default=1024, validator=gt(0))
+    disk_mb: int | None = field(default=None, validator=optional(gt(0)))
     log_mb: int = field(default=1024, validator=gt(0))
     watchdog_slack_seconds: float = field(default=600.0, validator=gt(0))
 
@@ -257,6 +260,8 @@ class Mirror:
 @frozen(kw_only=True)
 class Verifier:
     env: dict[str, str] = field(factory=dict)
+    secrets: tuple[str, ...] = ()
+    """Names of this machine's variables to pass to the verifier. Their values are stored nowhere."""
     mirrors: tuple[Mirror, ...] = ()
 
     def __attrs_post_init__(self) -> None:
@@ -298,6 +303,10 @@ class Manifest:
     corpora: tuple[Corpus, ...] = ()
     tasks: tuple[TaskRef, ...]
     benchmark: Benchmark
+
+    @property
+    def secret_names(self) -> tuple[str, ...]:
+        return (*self.harness.secrets, *self.verifier.secrets)
 
     def corpus_of(self, task: TaskRef) -> Corpus | None:
         return next((corpus for corpus in self.corpora if corpus.suite == task.suite), None)

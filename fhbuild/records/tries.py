@@ -41,8 +41,17 @@ class TryRecord:
 class Abort:
     """Why a try was ended from outside. `cap` is a valid failure; every other kind is infrastructure."""
 
-    kind: Literal["provider", "budget", "cap", "stopped", "setup", "worker_died"]
+    kind: Literal["provider", "budget", "cap", "stopped", "setup", "worker_died", "disk"]
     detail: str
+
+
+@frozen(kw_only=True)
+class Observation:
+    """Something that the worker saw and that bears on the score, but did not end the try. The audit flags each."""
+
+    kind: str
+    detail: str
+    """One line. An agent or a provider may have written part of it."""
 
 
 @frozen(kw_only=True)
@@ -59,6 +68,13 @@ class Completion:
     """Each limit, and the mechanism that held it; None where the host had none."""
     image_digests: tuple[str, ...] = ()
     hardware: dict[str, str] = field(factory=dict)
+    network: str = "proxy"
+    """How the task reached other hosts. Tries that record none had proxy variables."""
+    root_fs: Literal["host", "image"] | None = None
+    """What the task ran on. None is not recorded."""
+    host_programs: str | None = None
+    """A digest of them, where the task ran on the host's own."""
+    observations: tuple[Observation, ...] = ()
 
 
 @frozen(kw_only=True)
@@ -73,6 +89,15 @@ class WorkerSpec:
     @property
     def task(self) -> TaskRef:
         return self.manifest.tasks[0]
+
+
+@frozen(kw_only=True)
+class Secrets:
+    """What reaches a worker through a pipe, and stays in its memory."""
+
+    provider_key: str | None = field(default=None, repr=False)
+    named: dict[str, str] = field(factory=dict, repr=False)
+    """The values of `harness.secrets` and `verifier.secrets`."""
 
 
 @frozen(kw_only=True)

@@ -1,14 +1,14 @@
 """What a runner is given, and the seam that it implements."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from attrs import define, field
 
 from fhbuild.records.ledger import Phase
 from fhbuild.records.task import Task
-from fhbuild.records.tries import WorkerSpec, now
+from fhbuild.records.tries import Abort, Observation, WorkerSpec, now
 
 if TYPE_CHECKING:
     from fhbuild.gateway import Gateway
@@ -27,9 +27,18 @@ class Trial:
     scratch: Path
     """Not kept."""
     gateway: "Gateway"
+    abort: Callable[[Abort], None]
+    """Ends the try as invalid. The first reason stands."""
+    harness_secrets: dict[str, str] = field(repr=False)
+    verifier_secrets: dict[str, str] = field(repr=False)
+    """Variables for that phase alone. They may be in no file and on no command line."""
     agent_started_at: str | None = None
     limits_enforced: dict[str, str | None] = field(factory=dict)
     image_digests: list[str] = field(factory=list)
+    network: str = "proxy"
+    root_fs: Literal["host", "image"] | None = None
+    host_programs: str | None = None
+    observations: list[Observation] = field(factory=list)
 
     def enter(self, phase: Phase) -> None:
         """The gateway admits model calls only in the agent phase, and applies that phase's network mode."""
@@ -40,7 +49,3 @@ class Trial:
     @property
     def agent_seconds(self) -> float:
         return self.spec.manifest.limits.agent_timeout_seconds or self.task.agent.timeout_sec or DEFAULT_AGENT_SECONDS
-
-
-Runner = Callable[[Trial], Awaitable[int]]
-"""Runs the trial and returns its exit code. However it ends, cancellation included, nothing of it stays running."""

@@ -11,7 +11,7 @@ from attrs import evolve
 from fhbuild.records.identity import checkpoint_key
 from fhbuild.records.manifest import Manifest, TaskRef
 from fhbuild.records.task import read_task
-from fhbuild.records.tries import Orders, Poll, WorkerSpec
+from fhbuild.records.tries import Orders, Poll, Secrets, WorkerSpec
 from fhbuild.store.files import remove_tree
 from fhbuild.worker.folder import WorkerFolder
 from fhbuild.worker.launcher import Launcher
@@ -57,10 +57,10 @@ class HostRuntime(ABC):
     def close(self) -> None:
         self._launcher.close()
 
-    def launch(self, spec: WorkerSpec, orders: Orders, secret: str | None) -> bool:
+    def launch(self, spec: WorkerSpec, orders: Orders, secrets: Secrets) -> bool:
         folder = self.worker_folder(spec)
         folder.prepare(evolve(spec, checkpoint=self.checkpoint_folder(spec.manifest)), orders)
-        self._launcher.start(folder.path, secret)
+        self._launcher.start(folder.path, secrets)
         return True
 
     def poll(self, spec: WorkerSpec) -> Poll:

@@ -8,7 +8,7 @@ from fhbuild.checkpoint.toolchain import host_interpreters
 from fhbuild.errors import ConfigError
 from fhbuild.records.manifest import Manifest, TaskRef
 from fhbuild.records.task import read_task
-from fhbuild.records.tries import Orders, WorkerSpec
+from fhbuild.records.tries import Orders, Secrets, WorkerSpec
 from fhbuild.runners import builtin
 from fhbuild.runners.builtin.runner import PRIVATE_FOLDERS
 from fhbuild.runtimes.host import HostRuntime
@@ -58,9 +58,9 @@ class LocalRuntime(HostRuntime):
     def allowed_hosts(self, manifest: Manifest) -> tuple[str, ...]:
         return registries.allowed_hosts(manifest.egress)
 
-    def launch(self, spec: WorkerSpec, orders: Orders, secret: str | None) -> bool:
+    def launch(self, spec: WorkerSpec, orders: Orders, secrets: Secrets) -> bool:
         write_json(self.worker_folder(spec).path / PRIVATE_FOLDERS, sorted(map(str, self._private)))
-        return super().launch(spec, orders, secret)
+        return super().launch(spec, orders, secrets)
 
     def remove(self, spec: WorkerSpec) -> None:
         for folder in self.worker_folder(spec).path.glob("scratch/*/"):

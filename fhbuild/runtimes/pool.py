@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fhbuild.errors import ConfigError
 from fhbuild.records.manifest import Manifest
+from fhbuild.records.tries import Secrets
 from fhbuild.records.variant import Variant
 from fhbuild.runtimes.protocol import Runtime
 
@@ -17,6 +18,10 @@ def secret_of(manifest: Manifest) -> str | None:
     if not (key.isascii() and key.isprintable()):
         raise ConfigError(f"{name} holds a line break or a character that no key has; export the key again")
     return key or None
+
+
+def secrets_of(manifest: Manifest) -> Secrets:
+    return Secrets(provider_key=secret_of(manifest), named={name: os.environ[name] for name in manifest.secret_names})
 
 
 class Runtimes:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Protocol
 
 from fhbuild.records.manifest import Manifest, TaskRef
-from fhbuild.records.tries import Orders, Poll, WorkerSpec
+from fhbuild.records.tries import Orders, Poll, Secrets, WorkerSpec
 
 
 class Runtime(Protocol):
@@ -41,7 +41,7 @@ class Runtime(Protocol):
     def close(self) -> None:
         """The command is over. Workers carry on."""
 
-    def launch(self, spec: WorkerSpec, orders: Orders, secret: str | None) -> bool:
+    def launch(self, spec: WorkerSpec, orders: Orders, secrets: Secrets) -> bool:
         """Restore the checkpoint and start the detached worker. False: no capacity now, ask again later."""
 
     def poll(self, spec: WorkerSpec) -> Poll: ...

@@ -9,7 +9,7 @@ from attrs import evolve
 
 from fhbuild.errors import SetupError, TransportError
 from fhbuild.records.tries import COMPLETION, Abort, Completion, Orders, Progress
-from fhbuild.runtimes.pool import secret_of
+from fhbuild.runtimes.pool import secrets_of
 from fhbuild.schedule.pending import WORKER_DIED, Pending, collect, discard, find, is_collected, note, poll, spec_of
 from fhbuild.schedule.scheduler import Scheduler
 from fhbuild.schedule.trials import PlannedTrial, holds_valid_try
@@ -129,7 +129,7 @@ class _Try:
         self.progress = Progress()
         scheduler.display.update(trial, self.progress)
         try:
-            while not self.runtime.launch(spec, self._orders(self.progress), secret_of(trial.manifest)):
+            while not self.runtime.launch(spec, self._orders(self.progress), secrets_of(trial.manifest)):
                 scheduler.display.say_once("waiting for the runtime to have capacity")
                 self._wait(self.runtime.poll_seconds)
                 if scheduler.stop_rules.forbids(trial):

@@ -8,7 +8,8 @@ import signal
 import sys
 from pathlib import Path
 
-from fhbuild.records.convert import json_line
+from fhbuild.records.convert import json_line, structure
+from fhbuild.records.tries import Secrets
 from fhbuild.worker.folder import WorkerFolder
 
 
@@ -21,13 +22,13 @@ def _serve() -> None:
     sandbox.warm_up()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while line := sys.stdin.readline():
-        path, secret = json.loads(line)
+        path, secrets = json.loads(line)
         try:
             folder = WorkerFolder(Path(path))
             spec, _ = folder.spec(), folder.orders()  # Compiles their readers once, for all later forks.
             if spec.manifest.runner_of(spec.task) != "builtin":
                 import fhbuild.runners.docker.job  # noqa: F401
-            start(folder, secret)
+            start(folder, structure(secrets, Secrets))
         except OSError as error:
             print(json.dumps(str(error)), flush=True)
         else:
@@ -41,7 +42,7 @@ def main(command: str, path: str = ".") -> None:
     elif command == "start":
         from fhbuild.worker.main import start
 
-        start(folder, sys.stdin.read().strip() or None)
+        start(folder, structure(json.load(sys.stdin), Secrets))
     elif command == "poll":
         print(json_line(folder.poll()))
     elif command == "seal":

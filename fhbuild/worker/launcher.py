@@ -11,6 +11,8 @@ from pathlib import Path
 
 import fhbuild
 from fhbuild.errors import SetupError
+from fhbuild.records.convert import json_line
+from fhbuild.records.tries import Secrets
 
 _SECRET_NAME = re.compile(r"API_?KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
 
@@ -50,12 +52,12 @@ class Launcher:
                 start_new_session=True,
             )
 
-    def start(self, folder: Path, secret: str | None) -> None:
+    def start(self, folder: Path, secrets: Secrets) -> None:
         with self._lock:
             process = self.warm_up()
             assert process.stdin and process.stdout
             with suppress(BrokenPipeError):
-                print(json.dumps([str(folder), secret]), file=process.stdin, flush=True)
+                print(json_line([folder, secrets]), file=process.stdin, flush=True)
             reply = process.stdout.readline()
         problem = json.loads(reply) if reply else f"see {self._log}"
         if problem:

@@ -18,7 +18,7 @@ from fhbuild.errors import FhbuildError, SetupError
 from fhbuild.gateway import Gateway
 from fhbuild.records.manifest import Topology
 from fhbuild.records.task import read_task
-from fhbuild.records.tries import COMPLETION, Abort, Completion, Progress, WorkerSpec
+from fhbuild.records.tries import COMPLETION, Abort, Completion, Progress, Secrets, WorkerSpec
 from fhbuild.runners.trial import Trial
 from fhbuild.store.files import write_json
 from fhbuild.worker.folder import WorkerFolder
@@ -30,10 +30,10 @@ RESET_SECONDS = 600.0
 TICK_SECONDS = 0.1
 
 
-def work(folder: WorkerFolder, secret: str | None) -> None:
+def work(folder: WorkerFolder, secrets: Secrets) -> None:
     folder.evidence.mkdir(exist_ok=True)
     try:
-        completion = asyncio.run(_Worker(folder, secret).run())
+        completion = asyncio.run(_Worker(folder, secrets).run())
     except FhbuildError as error:
         completion = Completion(abort=Abort(kind="setup", detail=str(error)))
     write_json(folder.evidence / COMPLETION, completion, durable=True)
@@ -41,8 +41,8 @@ def work(folder: WorkerFolder, secret: str | None) -> None:
 
 
 class _Worker:
-    def __init__(self, folder: WorkerFolder, secret: str | None) -> None:
-        self.folder, self.secret = folder, secret
+    def __init__(self, folder: WorkerFolder, secrets: Secrets) -> None:
+        self.folder, self.secrets = folder, secrets
         self.abort: Abort | None = None
         self.reported: Progress | None = None
 
@@ -58,9 +58,17 @@ class _Worker:
         scratch.mkdir()
         shutil.copyfile(spec.checkpoint / "manifest.json", evidence / "manifest.json")
         task = evolve(task, id=spec.task.id)
-        gateway = Gateway(spec, task, evidence, self.secret, self._abort)
+        gateway = Gateway(spec, task, evidence, self.secrets.provider_key, self._abort)
         return Trial(
-            spec=spec, task=task, checkpoint=spec.checkpoint, evidence=evidence, scratch=scratch, gateway=gateway
+            spec=spec,
+            task=task,
+            checkpoint=spec.checkpoint,
+            evidence=evidence,
+            scratch=scratch,
+            gateway=gateway,
+            abort=self._abort,
+            harness_secrets={name: self.secrets.named[name] for name in spec.manifest.harness.secrets},
+            verifier_secrets={name: self.secrets.named[name] for name in spec.manifest.verifier.secrets},
         )
 
     async def run(self) -> Completion:
@@ -83,6 +91,10 @@ class _Worker:
             limits_enforced=trial.limits_enforced,
             image_digests=tuple(trial.image_digests),
             hardware=hardware(),
+            network=trial.network,
+            root_fs=trial.root_fs,
+            host_programs=trial.host_programs,
+            observations=(*trial.observations, *trial.gateway.observations),
         )
 
     async def _supervise(self, trial: Trial, deadline: float) -> int | None:
@@ -108,14 +120,14 @@ class _Worker:
 
     def _obey(self, trial: Trial) -> None:
         orders = self.folder.orders()
-        trial.gateway.allowance_usd = orders.allowance_usd
+        trial.gateway.spending.allowance_usd = orders.allowance_usd
         has_spent_all = trial.gateway.phase in ("verifier", "collect")
         # Once the agent has ended, a budget stop would save nothing and waste what was paid.
         if orders.stop and not (orders.stop.kind == "budget" and has_spent_all):
             self._abort(orders.stop)
 
     def _report(self, trial: Trial) -> None:
-        progress = Progress(phase=trial.gateway.phase, turns=trial.gateway.turns, usd=trial.gateway.usd)
+        progress = Progress(phase=trial.gateway.phase, turns=trial.gateway.turns, usd=trial.gateway.spending.usd)
         if progress != self.reported:
             with suppress(OSError):  # A full disk may pass; the trial is worth more than its progress.
                 self.folder.report(progress)
@@ -167,18 +179,18 @@ def hardware() -> dict[str, str]:
     return found | ({"cpu": model} if model else {})
 
 
-def start(folder: WorkerFolder, secret: str | None) -> None:
+def start(folder: WorkerFolder, secrets: Secrets) -> None:
     """Fork the try's worker, unless it ever had one. The caller must have no other thread."""
     lock = folder.claim()
     if lock is None:
         return
     gc.freeze()  # Else the child's collector would copy every page of what is already imported.
     if os.fork() == 0:
-        _become_worker(folder.path, secret)
+        _become_worker(folder.path, secrets)
     os.close(lock)
 
 
-def _become_worker(path: Path, secret: str | None) -> NoReturn:
+def _become_worker(path: Path, secrets: Secrets) -> NoReturn:
     try:
         os.setsid()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -190,7 +202,7 @@ def _become_worker(path: Path, secret: str | None) -> NoReturn:
         log = os.open(folder.evidence / "worker.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
         for source, target in ((os.open(os.devnull, os.O_RDONLY), 0), (log, 1), (log, 2)):
             os.dup2(source, target)
-        work(folder, secret)
+        work(folder, secrets)
     except BaseException:
         traceback.print_exc()
     finally:

@@ -30,7 +30,7 @@ def test_every_protocol_plays_the_same_turns_at_the_same_cost(tmp_path):
                 for _ in range(2):
                     rig.ask(protocol, stream=stream, user=rig.env["FH_BASE_URL"] * len(protocol))
             assert [[tool.name for tool in call.tool_calls] for call in rig.calls] == [["bash"], []]
-            played.add((rig.gateway.usd, *(call.usage for call in rig.calls)))
+            played.add((rig.gateway.spending.usd, *(call.usage for call in rig.calls)))
 
     [(usd, first, second)] = played
     assert usd > 0 and second.cached_tokens == first.input_tokens

@@ -24,7 +24,7 @@ def test_each_protocol_is_metered(rig, protocol, stream):
     assert (call.tools_offered, call.max_output_tokens) == (("bash",), 99)
     assert call.thinking == {"thinking": {"type": "disabled"}}
     assert [(tool.name, json.loads(tool.arguments)) for tool in call.tool_calls] == [("bash", {"command": "true"})]
-    assert (rig.gateway.turns, rig.gateway.usd) == (1, pytest.approx(USD_PER_CALL))
+    assert (rig.gateway.turns, rig.gateway.spending.usd) == (1, pytest.approx(USD_PER_CALL))
 
 
 def test_only_the_key_is_changed_on_the_way_up(rig, provider):
@@ -86,7 +86,7 @@ def test_stopping_a_trial_cuts_its_calls_and_estimates_them(rig, provider):
 
     [call] = rig.calls
     assert (call.outcome, call.usage, rig.aborts) == ("cut", None, [])
-    assert rig.gateway.usd > 1000 * 15 / 1e6
+    assert rig.gateway.spending.usd > 1000 * 15 / 1e6
 
 
 def test_a_broken_stream_is_broken_for_the_harness_too(rig, provider):
@@ -122,7 +122,7 @@ def test_a_broken_stream_is_broken_for_the_harness_too(rig, provider):
 def test_refused_calls_never_reach_the_provider(rig, provider, options, status, refusal):
     answer, body = rig.ask(**options)
 
-    assert (answer, provider.requests, rig.aborts, rig.gateway.usd) == (status, [], [], 0)
+    assert (answer, provider.requests, rig.aborts, rig.gateway.spending.usd) == (status, [], [], 0)
     assert json.loads(body)["error"]["message"].startswith("fhbuild: ")
     assert [(call.outcome, call.refusal) for call in rig.calls] == [("refused", refusal)]
 

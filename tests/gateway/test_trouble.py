@@ -41,7 +41,7 @@ def test_a_refusal_for_credit_or_credentials_aborts_at_once(rig, provider, proto
     rig.end()
 
     assert [(call.outcome, call.refusal) for call in rig.calls] == [("rejected", None), ("refused", "ended")]
-    assert (rig.abort_kinds, rig.gateway.usd) == (["provider"], 0)
+    assert (rig.abort_kinds, rig.gateway.spending.usd) == (["provider"], 0)
 
 
 @pytest.mark.parametrize("recovers", [True, False])
@@ -54,7 +54,7 @@ def test_a_passing_failure_counts_only_if_the_harness_ends_on_it(rig, provider, 
     rig.end()
 
     assert rig.abort_kinds == ([] if recovers else ["provider"])
-    assert (rig.gateway.turns, rig.gateway.usd) == (1 + recovers, pytest.approx((1 + recovers) * USD_PER_CALL))
+    assert (rig.gateway.turns, rig.gateway.spending.usd) == (1 + recovers, pytest.approx((1 + recovers) * USD_PER_CALL))
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_an_unreachable_provider_aborts_after_the_outage_limit(tmp_path):
             assert (rig.ask()[0], rig.aborts) == (502, [])
             time.sleep(0.06)
             rig.ask()
-            assert (rig.abort_kinds, rig.gateway.usd) == (["provider"], 0)
+            assert (rig.abort_kinds, rig.gateway.spending.usd) == (["provider"], 0)
 
 
 def test_a_time_limit_spent_waiting_for_a_silent_provider_is_an_outage(provider, tmp_path, monkeypatch):
@@ -98,20 +98,20 @@ def test_the_cap_ends_a_trial_at_the_call_that_reaches_it(provider, tmp_path):
 
 
 def test_a_spent_allowance_holds_a_call_until_it_is_raised(rig, provider):
-    rig.gateway.allowance_usd = USD_PER_CALL / 2
+    rig.gateway.spending.allowance_usd = USD_PER_CALL / 2
     rig.ask()
 
     with ThreadPoolExecutor() as pool:
         held = pool.submit(rig.ask)
         time.sleep(0.2)
         assert len(provider.requests) == 1
-        rig.gateway.allowance_usd = 1.0
+        rig.gateway.spending.allowance_usd = 1.0
         assert (held.result()[0], rig.aborts) == (200, [])
 
 
 def test_a_harness_that_ends_while_its_call_is_held_has_run_out_of_budget(rig, monkeypatch):
     monkeypatch.setattr("fhbuild.gateway.spending.BUDGET_GRACE_SECONDS", 0.3)
-    rig.gateway.allowance_usd = 0.0
+    rig.gateway.spending.allowance_usd = 0.0
     arrived = threading.Event()
     monkeypatch.setattr("fhbuild.protocols.request.ModelRequest.check", lambda *arguments: arrived.set())
 
@@ -126,7 +126,7 @@ def test_a_harness_that_ends_while_its_call_is_held_has_run_out_of_budget(rig, m
 
 def test_a_burst_of_calls_stops_at_an_allowance_that_nobody_raises(rig, provider, monkeypatch):
     monkeypatch.setattr("fhbuild.gateway.spending.BUDGET_GRACE_SECONDS", 0.1)
-    rig.gateway.allowance_usd, provider.delay = USD_PER_CALL / 2, 0.1
+    rig.gateway.spending.allowance_usd, provider.delay = USD_PER_CALL / 2, 0.1
 
     with ThreadPoolExecutor(8) as pool:
         statuses = list(pool.map(lambda _: rig.ask()[0], range(8)))
@@ -138,7 +138,7 @@ def test_a_burst_of_calls_stops_at_an_allowance_that_nobody_raises(rig, provider
 def test_an_unpriced_model_counts_for_more_than_a_priced_one(provider, tmp_path):
     with running(tmp_path, provider.base_url, provider={"model": "unheard-of"}) as rig:
         rig.ask()
-        assert rig.gateway.usd > USD_PER_CALL
+        assert rig.gateway.spending.usd > USD_PER_CALL
 
 
 def test_a_call_without_usage_is_unknown_in_the_ledger_and_estimated_in_the_budget(rig, provider):
@@ -147,4 +147,4 @@ def test_a_call_without_usage_is_unknown_in_the_ledger_and_estimated_in_the_budg
     rig.ask(stream=True, user="word" * 100_000)
 
     assert (rig.calls[0].outcome, rig.calls[0].usage) == ("served", None)
-    assert rig.gateway.usd > 100_000 * 3 / 1e6
+    assert rig.gateway.spending.usd > 100_000 * 3 / 1e6

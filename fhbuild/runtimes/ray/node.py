@@ -1,18 +1,18 @@
 """What the controller asks of a node. It keeps everything on disk, so it can be started afresh at any time."""
 
 import platform
-import secrets
 import subprocess
 import threading
 from collections.abc import Collection
 from pathlib import Path
+from secrets import token_hex
 
 from attrs import evolve
 
 import fhbuild
 from fhbuild.checkpoint import runners
 from fhbuild.errors import SetupError
-from fhbuild.records.tries import Orders, Poll, WorkerSpec
+from fhbuild.records.tries import Orders, Poll, Secrets, WorkerSpec
 from fhbuild.runtimes.host import HostRuntime
 from fhbuild.store.archive import file_digest
 from fhbuild.store.cache import user_cache
@@ -72,7 +72,7 @@ class Node:
 
     def unpack(self, place: str, parcel: str, sha256: str) -> None:
         archive, target = self._parcel(place, parcel), self._home / place
-        staging = target.with_name(f".{secrets.token_hex(4)}.part")
+        staging = target.with_name(f".{token_hex(4)}.part")
         try:
             if target.is_dir():
                 return
@@ -87,15 +87,15 @@ class Node:
             archive.unlink(missing_ok=True)
             remove_tree(staging)
 
-    def launch(self, build: str, spec: WorkerSpec, orders: Orders, secret: str | None) -> None:
+    def launch(self, build: str, spec: WorkerSpec, orders: Orders, secrets: Secrets) -> None:
         task = evolve(spec.task, path=spec.task.path and self._home / task_place(build, spec.task.sha256))
         runtime, manifest = self._runtime(build), evolve(spec.manifest, tasks=(task,))
         runners.install(manifest, runtime.state / "runners.log")  # They are a machine's, not a checkpoint's.
-        runtime.check(manifest, secret)
+        runtime.check(manifest, secrets.provider_key)
         if not runtime.has_checkpoint(manifest):
             raise SetupError("the harness borrows a Python that this node lacks; pin harness.toolchain.python, as 3.12")
         runtime.warm_up([name] if (name := manifest.provider.secret_name) else [])
-        runtime.launch(evolve(spec, manifest=manifest), orders, secret)
+        runtime.launch(evolve(spec, manifest=manifest), orders, secrets)
 
     def poll(self, build: str, spec: WorkerSpec) -> Poll:
         return self._runtime(build).poll(spec)

@@ -14,7 +14,7 @@ from attrs import frozen
 from fhbuild.errors import ConfigError, FhbuildError, SetupError
 from fhbuild.records.identity import digest
 from fhbuild.records.manifest import Manifest, TaskRef
-from fhbuild.records.tries import FORMAT_VERSION, Orders, Poll, WorkerSpec
+from fhbuild.records.tries import FORMAT_VERSION, Orders, Poll, Secrets, WorkerSpec
 from fhbuild.runtimes.host import HostRuntime
 from fhbuild.runtimes.ray.node import NodeLost, checkpoint_place, installation, task_place
 from fhbuild.store.archive import file_digest
@@ -96,7 +96,7 @@ class RayRuntime:
     def close(self) -> None:
         """No process of ours runs on this machine."""
 
-    def launch(self, spec: WorkerSpec, orders: Orders, secret: str | None) -> bool:
+    def launch(self, spec: WorkerSpec, orders: Orders, secrets: Secrets) -> bool:
         if self._placement(spec) is None:
             node = self._cluster.reserve(spec.record.name, **self._inner.demand(spec.manifest, spec.task))
             if node is None:
@@ -106,7 +106,7 @@ class RayRuntime:
             except NodeLost:  # Nothing has started, so it can wait for Ray to choose again.
                 return False
             write_json(self._path(spec), Placement(node=node, build=build), durable=True)
-        self._ask(spec, "launch", orders, secret)
+        self._ask(spec, "launch", orders, secrets)
         return True
 
     def _supply(self, node: str, spec: WorkerSpec) -> str:

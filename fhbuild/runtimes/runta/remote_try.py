@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from attrs import evolve, frozen
 
-from fhbuild.records.convert import structure
-from fhbuild.records.tries import Orders, Poll, WorkerSpec
+from fhbuild.records.convert import json_line, structure
+from fhbuild.records.tries import Orders, Poll, Secrets, WorkerSpec
 from fhbuild.runtimes.runta import layout
 from fhbuild.runtimes.runta.fleet import Fleet
 from fhbuild.runtimes.runta.inputs import try_inputs
@@ -45,12 +45,13 @@ class RemoteTry:
 
         return self.fleet.tenant.persist(visit)
 
-    def launch(self, checkpoint: CheckpointReceipt, spec: WorkerSpec, orders: Orders, secret: str | None) -> bool:
+    def launch(self, checkpoint: CheckpointReceipt, spec: WorkerSpec, orders: Orders, secrets: Secrets) -> bool:
         if self._armed():
             self.send(orders)  # Those that it has are an earlier command's.
-        elif not self.fleet.tenant.persist(lambda: self._arm(checkpoint, spec, orders, secret)):
+        elif not self.fleet.tenant.persist(lambda: self._arm(checkpoint, spec, orders, secrets.provider_key)):
             return False
-        self._visit(lambda machine: machine.worker("start", self._folder, stdin=STUB))
+        stubbed = json_line(evolve(secrets, provider_key=STUB))
+        self._visit(lambda machine: machine.worker("start", self._folder, stdin=stubbed))
         return True
 
     def _arm(self, checkpoint: CheckpointReceipt, spec: WorkerSpec, orders: Orders, secret: str | None) -> bool:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from fhbuild.errors import ConfigError, SetupError
 from fhbuild.records.identity import checkpoint_key
 from fhbuild.records.manifest import Manifest, RuntimeSettings, TaskRef
-from fhbuild.records.tries import Orders, Poll, WorkerSpec
+from fhbuild.records.tries import Orders, Poll, Secrets, WorkerSpec
 from fhbuild.runtimes.runta.quota import room
 from fhbuild.runtimes.runta.receipts import CheckpointReceipt, Receipt, ReceiptStore, RuntimeReceipt
 from fhbuild.store.locks import lock, try_lock
@@ -127,8 +127,8 @@ class RuntaRuntime:
     def close(self) -> None:
         """No process of ours runs on this machine."""
 
-    def launch(self, spec: WorkerSpec, orders: Orders, secret: str | None) -> bool:
-        return self._try_of(spec).launch(self._ready(spec.manifest), spec, orders, secret)
+    def launch(self, spec: WorkerSpec, orders: Orders, secrets: Secrets) -> bool:
+        return self._try_of(spec).launch(self._ready(spec.manifest), spec, orders, secrets)
 
     def poll(self, spec: WorkerSpec) -> Poll:
         return self._try_of(spec).poll()
