@@ -40,5 +40,6 @@ class Session:
 
     def close(self) -> None:
         self.scheduler.closed.set()
+        self.scheduler.budget.close()
         self.display.close()
         self.runtimes.close()

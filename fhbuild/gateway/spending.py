@@ -1,59 +1,111 @@
-"""What a trial has spent, against its own cap and its share of the command's budget."""
+"""What a try has spent and reserved, against its own cap and its allowance from the command's budget."""
 
 import asyncio
 import time
 
 from attrs import evolve
 
-from fhbuild.records.benchmark import PriceTable, Rates
 from fhbuild.records.ledger import Usage
 from fhbuild.records.manifest import Manifest
-from fhbuild.records.tries import Abort
+from fhbuild.records.reservation import (
+    CHARACTERS_PER_TOKEN,
+    BudgetPrices,
+    Reservation,
+)
+from fhbuild.records.tries import Abort, Orders
 
-BUDGET_GRACE_SECONDS = 30.0
-"""How long a call waits for the controller to raise the allowance."""
-POLL_SECONDS = 0.05
-
-# All three lean high: a budget is a promise, and an unknown cost is never a free one.
-UNPRICED = Rates(fresh_input=10.0, cache_write=12.5, cache_read=1.0, output=50.0)
-CHARACTERS_PER_TOKEN = 3
-UNSEEN_OUTPUT_TOKENS = 1024
+NOTICED_WAIT_SECONDS = 1.0
+"""A shorter wait for money, as for a routine top-up, costs an agent nothing."""
+POLL_SECONDS = 0.02
 
 
 class Spending:
     def __init__(self, manifest: Manifest) -> None:
-        prices, provider = manifest.benchmark.prices, manifest.provider
-        rates = prices.rates_for(provider.model) or prices.rates_for(provider.wire_model)
-        self._prices = prices if rates else PriceTable(version="unpriced", models={})
-        self._rates = rates or UNPRICED
+        self._prices = BudgetPrices(manifest)
         self._cap = manifest.limits.trial_usd
+        self.orders = Orders()
         self.usd = 0.0
-        self.allowance_usd: float | None = None
+        """What counts against the budget. What a provider does not report counts as it was reserved."""
+        self.is_estimate = False
+        self.call_usd: float | None = None
+        """The latest call's reservation."""
+        self._seen_usd = 0.0
+        """What counts against the cap, which fails a trial and so must not rest on a worst case."""
+        self._in_flight: set[Reservation] = set()
+        self._waiting: dict[Reservation, float] = {}
+        """Since when, in order of arrival."""
+        self._waited_seconds = 0.0
         self.in_flight: dict[int, float] = {}
-        """The estimated cost of each call that has not ended."""
+
+    @property
+    def reserved_usd(self) -> float:
+        return sum(reservation.usd for reservation in self._in_flight)
+
+    def reservation(self, request_bytes: int = 0, max_output_tokens: int | None = None) -> Reservation:
+        return self._prices.reservation(request_bytes, max_output_tokens)
+
+    def _fits(self, reservation: Reservation) -> bool:
+        if self.orders.allowance_usd is None:
+            return True
+        room = self.orders.allowance_usd - self.usd - self.reserved_usd
+        return reservation.usd <= room or (self.orders.may_overdraw and room > 0)
+
+    async def reserve(self, reservation: Reservation) -> Abort | None:
+        """Wait until the call can be paid for, or the agent's phase ends. `settle` must follow, in either case."""
+        self.call_usd = reservation.usd
+        began = self._waiting[reservation] = time.monotonic()
+        try:
+            while reservation in self._waiting:
+                if self._fits(reservation):
+                    self._in_flight.add(reservation)
+                    break
+                if self.orders.is_exhausted:
+                    return Abort(kind="budget", detail=f"budget.usd was reached, ${self.usd:.2f} into this try")
+                await asyncio.sleep(POLL_SECONDS)
+        finally:
+            if self._waiting.pop(reservation, None):
+                self._waited_seconds += time.monotonic() - began
+        return None
+
+    def release(self, reservation: Reservation) -> None:
+        """For a call that was not sent, or that the provider rejected."""
+        self._in_flight.discard(reservation)
+
+    def settle(self, reservation: Reservation, usage: Usage | None, characters: int = 0) -> Abort | None:
+        """Charge a call that the provider accepted, and that produced `characters`. Aborts at the trial's own cap."""
+        self.release(reservation)
+        known = usage or Usage()
+        self.is_estimate |= not known.input_tokens or known.output_tokens is None
+        known = evolve(known, input_tokens=known.input_tokens or reservation.usage.input_tokens)
+        seen = most = known
+        if known.output_tokens is None:
+            seen = evolve(known, output_tokens=characters // CHARACTERS_PER_TOKEN)
+            most = evolve(known, output_tokens=max(seen.output_tokens or 0, reservation.usage.output_tokens or 0))
+        self.usd += self._prices.usd(most)
+        self._seen_usd += self._prices.usd(seen)
+        if self._cap is None or self._seen_usd < self._cap:
+            return None
+        return Abort(kind="cap", detail=f"the trial spent ${self._seen_usd:.4f}, and limits.trial_usd is {self._cap:g}")
+
+    def end_agent_phase(self, *, timed_out: bool) -> Abort | None:
+        """Dismiss the waiting calls. An agent that ran out of time or gave up for want of money has not failed."""
+        now = time.monotonic()
+        longest = max((now - began for began in self._waiting.values()), default=0.0)
+        self._waiting.clear()
+        waited = longest + self._waited_seconds if timed_out else longest
+        if waited < NOTICED_WAIT_SECONDS:
+            return None
+        ending = "timed out" if timed_out else "ended"
+        return Abort(kind="budget", detail=f"the agent {ending} after waiting {waited:.0f} s for room in budget.usd")
+
+    async def wait_for_room(self) -> Abort | None:
+        abort = await self.reserve(reservation := self.reservation())
+        self.release(reservation)
+        return abort
 
     def cost(self, usage: Usage | None, request_bytes: int, characters: int = 0) -> float:
-        """A call's cost, with an estimate for whichever count is unknown."""
-        usage = usage or Usage()
-        if not usage.input_tokens:
-            usage = evolve(usage, input_tokens=request_bytes // CHARACTERS_PER_TOKEN + 1)
-        if usage.output_tokens is None:
-            usage = evolve(usage, output_tokens=characters // CHARACTERS_PER_TOKEN + UNSEEN_OUTPUT_TOKENS)
-        return self._prices.cost(usage, self._rates) or 0.0
+        return self._prices.usd(usage or Usage()) or self.reservation(request_bytes).usd
 
     def charge(self, usd: float) -> Abort | None:
         self.usd += usd
-        if self._cap is None or self.usd < self._cap:
-            return None
-        return Abort(kind="cap", detail=f"the trial spent ${self.usd:.4f}, and limits.trial_usd is {self._cap:g}")
-
-    async def wait_for_room(self) -> Abort | None:
-        """Calls in flight count too, so that a burst of parallel calls cannot run far past the allowance."""
-        deadline = time.monotonic() + BUDGET_GRACE_SECONDS
-        while self.allowance_usd is not None and self.usd + sum(self.in_flight.values()) >= self.allowance_usd:
-            if self.usd < self.allowance_usd:
-                deadline = time.monotonic() + BUDGET_GRACE_SECONDS
-            elif time.monotonic() >= deadline:
-                return Abort(kind="budget", detail=f"the trial spent ${self.usd:.4f}, all of its share of budget.usd")
-            await asyncio.sleep(POLL_SECONDS)
-        return None
+        return Abort(kind="cap", detail="limits.trial_usd") if self._cap and self.usd >= self._cap else None

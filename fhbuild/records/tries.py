@@ -85,6 +85,7 @@ class WorkerSpec:
     manifest: Manifest
     checkpoint: Path | None = None
     """The checkpoint's folder on the worker's machine; the runtime fills it in."""
+    keeps_transcript: bool = True
 
     @property
     def task(self) -> TaskRef:
@@ -106,6 +107,14 @@ class Orders:
 
     allowance_usd: float | None = None
     """This try's share of the command's budget, in all. None is no limit."""
+    may_overdraw: bool = False
+    """A call may go while any allowance is left, though its reservation does not fit. One try at a time has this."""
+    is_exhausted: bool = False
+    """The whole budget is spent, so a call that waits for money waits in vain."""
+    serial: int = 0
+    """Echoed in `Progress`. Until then the budget cannot count on a lowered allowance."""
+    budget: str | None = None
+    """The name of the command's budget in the workspace's state."""
     stop: Abort | None = None
 
 
@@ -116,7 +125,14 @@ class Progress:
     phase: Phase = "restore"
     turns: int = 0
     usd: float = 0.0
-    """What counts against the budget: calls of unknown cost are estimated, and a rehearsal's are included."""
+    """What counts against the budget, a rehearsal's calls included. A call of unknown cost counts as reserved."""
+    is_estimate: bool = False
+    """Some call's cost was unknown."""
+    reserved_usd: float = 0.0
+    """For the calls in flight."""
+    call_usd: float | None = None
+    """The reservation of its latest call."""
+    orders_serial: int = 0
 
 
 @frozen(kw_only=True)

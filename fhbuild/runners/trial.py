@@ -1,5 +1,6 @@
 """What a runner is given, and the seam that it implements."""
 
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 DEFAULT_AGENT_SECONDS = 3600.0
 """For a task that sets no limit: Harbor would wait for ever."""
+_NEARLY = 0.95
 
 
 @define(kw_only=True)
@@ -39,11 +41,18 @@ class Trial:
     root_fs: Literal["host", "image"] | None = None
     host_programs: str | None = None
     observations: list[Observation] = field(factory=list)
+    _agent_began: float = field(default=0.0, init=False)
 
     def enter(self, phase: Phase) -> None:
         """The gateway admits model calls only in the agent phase, and applies that phase's network mode."""
+        if self.gateway.phase == "agent" and phase != "agent":
+            # A runner's clock starts a moment before this one.
+            timed_out = time.monotonic() - self._agent_began >= _NEARLY * self.agent_seconds
+            if abort := self.gateway.spending.end_agent_phase(timed_out=timed_out):
+                self.abort(abort)
         self.gateway.phase = phase
         if phase == "agent":
+            self._agent_began = time.monotonic()
             self.agent_started_at = self.agent_started_at or now()
 
     @property

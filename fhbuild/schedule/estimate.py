@@ -4,18 +4,23 @@ import heapq
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from attrs import frozen
+from attrs import astuple, frozen
 
 from fhbuild.records.benchmark import Benchmark
+from fhbuild.records.identity import conditions_key
 from fhbuild.records.manifest import Manifest, TaskRef
+from fhbuild.records.values import table
 from fhbuild.store.runs import RunRecord, stored_runs
+from fhbuild.store.tries import TRIAL, is_recorded_valid
 
 Samples = dict[str, list[float]]
+_TRY_FOLDERS = ("trials/*", "attempts/*/*")
 
 
 @frozen
@@ -48,6 +53,7 @@ class Estimator:
     def __init__(self, out: Path) -> None:
         self._out = out
         self._cells: dict[Path, list[dict[str, Any]]] = {}
+        self._floors: dict[str, dict[str, float]] = {}
         self._sources: dict[tuple[object, ...], list[Samples]] = {}
 
     @cached_property
@@ -91,13 +97,38 @@ class Estimator:
                 return Range.of(samples)
         return None
 
-    def usd(self, manifest: Manifest, task: TaskRef) -> Range | None:
+    def _cut_short(self, manifest: Manifest) -> dict[str, float]:
+        """By task, the most that a try under these conditions had spent when the budget ended it."""
+        key = conditions_key(manifest)
+        if key not in self._floors:
+            floors = self._floors[key] = {}
+            runs = (run for run, record in self._runs.items() if record.conditions_key == key)
+            for path in (path for run in runs for home in _TRY_FOLDERS for path in run.glob(f"{home}/{TRIAL}")):
+                if not is_recorded_valid(str(path.parent)):
+                    with suppress(OSError, ValueError, KeyError):  # It is derived, and may be stale or edited.
+                        result = json.loads(path.read_bytes())
+                        if table(result, "abort").get("kind") == "budget":
+                            floors[result["id"]] = max(floors.get(result["id"], 0), result["observed_cost_usd"] or 0)
+        return self._floors[key]
+
+    def usual_usd(self, manifest: Manifest, task: TaskRef) -> Range | None:
         if manifest.provider.is_rehearsal:
             return FREE
         found, cap = self._range(manifest, task, "cost_usd", "cost_first_cold_usd"), manifest.limits.trial_usd
         if found is None or cap is None:
             return found
         return Range(min(found.low, cap), min(found.expected, cap), min(found.high, cap))
+
+    def least_usd(self, manifest: Manifest, task: TaskRef) -> float:
+        return 0.0 if manifest.provider.is_rehearsal else self._cut_short(manifest).get(task.id, 0.0)
+
+    def usd(self, manifest: Manifest, task: TaskRef) -> Range | None:
+        """The usual cost, raised to what a try had spent when a budget ended it."""
+        usual, least = self.usual_usd(manifest, task), self.least_usd(manifest, task)
+        if not least:
+            return usual
+        at_least = Range(least, least, 2 * least)
+        return Range(*map(max, astuple(at_least), astuple(usual or at_least)))
 
     def seconds(self, manifest: Manifest, task: TaskRef) -> Range | None:
         return self._range(manifest, task, "duration_seconds", "duration_seconds")

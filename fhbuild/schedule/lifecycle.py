@@ -1,6 +1,5 @@
 """The paid step: bring one trial to a valid try, starting an agent only if none is running or has finished for it."""
 
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
@@ -8,6 +7,7 @@ from typing import Literal
 from attrs import evolve
 
 from fhbuild.errors import SetupError, TransportError
+from fhbuild.records.reservation import BudgetPrices
 from fhbuild.records.tries import COMPLETION, Abort, Completion, Orders, Progress
 from fhbuild.runtimes.pool import secrets_of
 from fhbuild.schedule.pending import WORKER_DIED, Pending, collect, discard, find, is_collected, note, poll, spec_of
@@ -17,6 +17,7 @@ from fhbuild.scoring.trial import record_trial
 from fhbuild.store.files import read_record
 from fhbuild.store.locks import lock, try_lock
 from fhbuild.store.tries import is_recorded_valid, share
+from fhbuild.worker.allowances import Account
 
 BUDGET_WAIT_SECONDS = 0.1
 SLOWEST_LOCAL_POLL_SECONDS = 0.25
@@ -46,6 +47,9 @@ def run_trial(scheduler: Scheduler, trial: PlannedTrial, is_good: Callable[[Path
                 pass
     except TransportError as error:
         scheduler.stop_rules.halt_runtime(trial, str(error))
+        # Its try may go on spending, so its account stays open, and others must not wait for that to close.
+        if trial.is_paid:
+            scheduler.stop_rules.halt_paid(str(error))
     except _Closed:
         pass
     except BaseException:
@@ -94,36 +98,35 @@ class _Try:
 
     def live(self) -> TryState:
         state = self._take_over() if self.is_inherited else "unstarted"
-        try:
-            while state not in ("filed", "held_back"):
-                match state:
-                    case "unstarted":
-                        state = self._launch()
-                    case "running":
-                        state = self._watch()
-                    case "ended":
-                        state = self._file()
-        finally:
-            self.scheduler.budget.release(self.name)
+        while state not in ("filed", "held_back"):
+            match state:
+                case "unstarted":
+                    state = self._launch()
+                case "running":
+                    state = self._watch()
+                case "ended":
+                    state = self._file()
         return state
 
     def _take_over(self) -> TryState:
         if is_collected(self.scheduler.state, self.pending):
             return "ended"
-        match poll(self.pending, self.runtime).state:
+        seen = poll(self.pending, self.runtime)
+        match seen.state:
             case "unstarted":
                 # Under the same name, so that a launch still on its way cannot make a second worker.
                 self.pending = evolve(self.pending, spec=spec_of(self.trial, self.pending.spec.record))
                 return "unstarted"
             case "running":
                 self.scheduler.display.say(f"{self.trial.name}: reattached to its running try")
-                self._reserve(already_running=True)
+                if self.trial.is_paid:
+                    self.scheduler.budget.adopt(self.name, self._account(seen.progress))
                 return "running"
         return "ended"
 
     def _launch(self) -> TryState:
         scheduler, trial, spec = self.scheduler, self.trial, self.pending.spec
-        if scheduler.stop_rules.forbids(trial) or not self._reserve():
+        if scheduler.stop_rules.forbids(trial) or not self._wait_for_budget():
             return "held_back"
         note(scheduler.state, self.pending)
         self.progress = Progress()
@@ -134,6 +137,7 @@ class _Try:
                 self._wait(self.runtime.poll_seconds)
                 if scheduler.stop_rules.forbids(trial):
                     discard(scheduler.state, self.pending, self.runtime)
+                    scheduler.budget.release(self.name)
                     return "held_back"
         except SetupError as error:
             if self.runtime.poll(spec).state != "unstarted":
@@ -151,7 +155,7 @@ class _Try:
             self.scheduler.display.update(self.trial, seen.progress)
             if seen.state != "running":
                 return "ended"
-            if self.trial.is_paid and _is_news(orders, sent, seen.progress.usd):
+            if self.trial.is_paid and orders != sent:
                 self.runtime.send(pending.spec, orders)
                 sent = orders
             self._wait(pause)
@@ -161,20 +165,33 @@ class _Try:
         scheduler, trial, completion = self.scheduler, self.trial, self.folder / COMPLETION
         collect(scheduler.state, self.pending, self.runtime, self.if_unfinished)
         abort = read_record(completion, Completion).abort if completion.exists() else None
+        metered_usd = 0.0
         if self.folder == trial.folder:  # Else it was launched for another variant, and comes here by sharing.
-            scheduler.record(trial, record_trial(self.folder, trial.variant), abort)
+            result = record_trial(self.folder, trial.variant)
+            metered_usd = result.observed_cost_usd or 0.0
+            scheduler.record(trial, result, abort)
         if self.progress:
             scheduler.stop_rules.observe(trial, abort, turns=self.progress.turns, was_retry=self.is_retry)
+        scheduler.budget.release(self.name, metered_usd=metered_usd, ran_its_course=abort is None)
         return "filed"
 
-    def _reserve(self, *, already_running: bool = False) -> bool:
+    def _account(self, progress: Progress) -> Account:
+        estimator, manifest, task = self.scheduler.agenda.estimator, self.trial.manifest, self.trial.task
+        usual, least = estimator.usual_usd(manifest, task), estimator.least_usd(manifest, task)
+        expected = usual.expected if usual and usual.expected >= least else None
+        return Account(expected_usd=expected, least_usd=least, progress=progress, held_usd=progress.usd)
+
+    def _wait_for_budget(self) -> bool:
         """Wait until the budget has room for the try. False: it never will."""
         scheduler, trial, budget = self.scheduler, self.trial, self.scheduler.budget
         if not trial.is_paid:
             return True
-        usd = scheduler.agenda.estimator.usd(trial.manifest, trial.task)
-        while not budget.reserve(self.name, usd.expected if usd else None, already_running=already_running):
-            if not budget.is_in_use:
+        account, call_usd = self._account(Progress()), BudgetPrices(trial.manifest).reservation().usd
+        while True:
+            was_in_use = budget.is_in_use
+            if budget.admit(self.name, account, call_usd):
+                return True
+            if not (was_in_use or budget.is_in_use):
                 scheduler.stop_rules.halt_paid(
                     f"${budget.spent_usd:.2f} of budget.usd={budget.limit_usd:g} is spent, and the next trial is not "
                     "expected to fit; each command has a budget of its own"
@@ -182,24 +199,14 @@ class _Try:
             if scheduler.stop_rules.forbids(trial):
                 return False
             self._wait(BUDGET_WAIT_SECONDS)
-        return True
 
     def _orders(self, progress: Progress) -> Orders:
         scheduler = self.scheduler
         if not self.trial.is_paid:
             return Orders()
-        scheduler.budget.shares = min(scheduler.slots, len(scheduler.agenda.outstanding) - len(scheduler.settled))
-        return scheduler.budget.orders(self.name, progress.usd)
+        slots = min(scheduler.slots, len(scheduler.agenda.outstanding) - len(scheduler.settled))
+        return scheduler.budget.orders(self.name, progress, slots)
 
     def _wait(self, seconds: float) -> None:
         if self.scheduler.closed.wait(seconds):
             raise _Closed
-
-
-def _is_news(orders: Orders, sent: Orders | None, spent_usd: float) -> bool:
-    """Whether the orders are worth sending: a remote runtime is not worth a call for every cent that others spend."""
-    if sent is None or orders.stop != sent.stop:
-        return True
-    return not math.isclose(
-        (orders.allowance_usd or 0) - spent_usd, (sent.allowance_usd or 0) - spent_usd, rel_tol=0.05
-    )

@@ -54,7 +54,8 @@ class Pending:
 
 
 def spec_of(trial: PlannedTrial, record: TryRecord) -> WorkerSpec:
-    return WorkerSpec(record=record, manifest=evolve(trial.manifest, tasks=(trial.task,)))
+    manifest = evolve(trial.manifest, tasks=(trial.task,))
+    return WorkerSpec(record=record, manifest=manifest)
 
 
 def _path(state: Path, key: str) -> Path:

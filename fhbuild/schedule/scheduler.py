@@ -29,7 +29,7 @@ class Scheduler:
     def __init__(self, agenda: Agenda, settings: Settings, runtimes: Runtimes, display: Display) -> None:
         self.agenda, self.runtimes, self.display = agenda, runtimes, display
         self.state = state_folder(settings.out)
-        self.budget = Budget(settings.budget.usd)
+        self.budget = Budget(settings.budget.usd, self.state)
         self.stop_rules = StopRules()
         self.closed = threading.Event()
         """Set when the command is over or interrupted: threads stop watching, and workers carry on."""

@@ -22,6 +22,11 @@ class WorkerFolder:
         return self.path / "evidence"
 
     @property
+    def state(self) -> Path:
+        """The workspace's state folder, if the worker runs on the controller's machine."""
+        return self.path / "../.."
+
+    @property
     def archive(self) -> Path:
         return self.path / "evidence.tar.gz"
 

@@ -16,11 +16,13 @@ from attrs import evolve
 
 from fhbuild.errors import FhbuildError, SetupError
 from fhbuild.gateway import Gateway
+from fhbuild.records.ledger import Phase
 from fhbuild.records.manifest import Topology
 from fhbuild.records.task import read_task
-from fhbuild.records.tries import COMPLETION, Abort, Completion, Progress, Secrets, WorkerSpec
+from fhbuild.records.tries import COMPLETION, Abort, Completion, Orders, Progress, Secrets, WorkerSpec
 from fhbuild.runners.trial import Trial
 from fhbuild.store.files import write_json
+from fhbuild.worker.allowances import orders_without_controller
 from fhbuild.worker.folder import WorkerFolder
 
 WATCHDOG_EXIT_CODE = 124
@@ -44,6 +46,7 @@ class _Worker:
     def __init__(self, folder: WorkerFolder, secrets: Secrets) -> None:
         self.folder, self.secrets = folder, secrets
         self.abort: Abort | None = None
+        self.sent: Orders | None = None
         self.reported: Progress | None = None
 
     def _abort(self, abort: Abort) -> None:
@@ -80,7 +83,7 @@ class _Worker:
             exit_code = await self._supervise(trial, began + limit)
         finally:
             await trial.gateway.close()
-        self._report(trial)
+        self._report(trial, "collect")
         return Completion(
             exit_code=exit_code,
             duration_seconds=round(time.monotonic() - began, 3),
@@ -102,7 +105,7 @@ class _Worker:
         try:
             while not (running.done() or self.abort or time.monotonic() > deadline):
                 self._obey(trial)
-                self._report(trial)
+                self._report(trial, trial.gateway.phase)
                 await asyncio.wait([running], timeout=TICK_SECONDS)
         finally:
             was_cut, phase = running.cancel(), trial.gateway.phase
@@ -119,19 +122,30 @@ class _Worker:
         return None if error else running.result()
 
     def _obey(self, trial: Trial) -> None:
-        orders = self.folder.orders()
-        trial.gateway.spending.allowance_usd = orders.allowance_usd
-        has_spent_all = trial.gateway.phase in ("verifier", "collect")
-        # Once the agent has ended, a budget stop would save nothing and waste what was paid.
-        if orders.stop and not (orders.stop.kind == "budget" and has_spent_all):
-            self._abort(orders.stop)
+        sent = self.folder.orders()
+        if sent != self.sent:
+            self.sent = trial.gateway.spending.orders = sent
+        if sent.stop:
+            self._abort(sent.stop)
 
-    def _report(self, trial: Trial) -> None:
-        progress = Progress(phase=trial.gateway.phase, turns=trial.gateway.turns, usd=trial.gateway.spending.usd)
-        if progress != self.reported:
-            with suppress(OSError):  # A full disk may pass; the trial is worth more than its progress.
+    def _report(self, trial: Trial, phase: Phase) -> None:
+        spending = trial.gateway.spending
+        progress = Progress(
+            phase=phase,
+            turns=trial.gateway.turns,
+            usd=spending.usd,
+            is_estimate=spending.is_estimate,
+            reserved_usd=spending.reserved_usd,
+            call_usd=spending.call_usd,
+            orders_serial=spending.orders.serial,
+        )
+        with suppress(OSError):  # A full disk may pass; the trial is worth more than its progress.
+            if progress != self.reported:
                 self.folder.report(progress)
                 self.reported = progress
+            if budget := spending.orders.budget:
+                own = orders_without_controller(self.folder.state, budget, trial.spec.record.name, progress)
+                spending.orders = own or spending.orders
 
 
 async def _reset_and_run(trial: Trial) -> int:

@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-from fhbuild.schedule.budget import Budget
 from tests import tiny
 from tests.provider import USD_PER_CALL, Provider
 from tests.schedule.crashes import agents_started, wait_for
@@ -67,18 +66,6 @@ def test_the_budget_holds_when_the_controller_is_dead(project, provider):
     assert project.json("status", *words)[0]["trials_retained"] == 2
     project.run("prune")
     assert aborts(project) == ["budget", "budget"]
-
-
-def test_the_shares_of_running_tries_never_pass_the_budget():
-    budget = Budget(9.0)
-    budget.shares = 3
-    granted = []
-    for name in "abc":
-        assert budget.reserve(name, 3.0)
-        granted.append(budget.orders(name, 0.0).allowance_usd)
-    assert granted == [3.0, 3.0, 3.0]
-    assert not budget.reserve("d", 0.5)
-    assert budget.orders("a", 9.0).stop.kind == "budget"
 
 
 def test_a_cap_is_a_valid_failure_and_is_never_retried(project, provider):
