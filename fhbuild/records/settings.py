@@ -29,3 +29,7 @@ class Settings:
     format: Literal["text", "json"] = "text"
     base: str | None = None
     fail_on: Literal["regression"] | None = None
+    transcripts: bool = True
+    """False keeps no prompts or answers."""
+    export_transcripts: bool = False
+    """True puts transcripts in an export, which otherwise has none."""
