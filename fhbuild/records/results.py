@@ -5,13 +5,15 @@ from typing import Any, Literal
 
 from attrs import field, frozen
 
-from fhbuild.records.ledger import Call, HostRequest, Usage
+from fhbuild.records.ledger import Call, HostRequest, ToolCall, Usage
 from fhbuild.records.tries import FORMAT_VERSION, Abort
 
 Status = Literal["success", "failure", "infra_invalid", "missing"]
 CANDIDATE = "candidate.json"
 COST_AUDIT = "observed-cost-audit.json"
 AUDIT = "audit.json"
+DETAILS = "details"
+"""The folder of what the pages need besides. It is in no export, and git ignores it."""
 
 
 @frozen(kw_only=True)
@@ -194,6 +196,10 @@ class RunFacts:
     topology: str | None = None
     checkpoints: tuple[str, ...] = ()
     """Every checkpoint that a scored try names. One that was rebuilt appears once for each build."""
+    networks: tuple[str, ...] = ()
+    """How its valid tries reached other hosts, sorted: "proxy" for the older ones. Empty for a run made elsewhere."""
+    root_file_systems: dict[str, str] = field(factory=dict)
+    """What each task ran on: "host" or "image". A task whose tries do not say is absent."""
     provisioning: dict[str, Any] = field(factory=dict)
     """The manifest.json of the first task that has one: harness_repo, harness_commit, cpus, harbor_version, …"""
 
@@ -225,6 +231,8 @@ class Candidate(Scores):
     main_cost_usd: float | None
     """With side calls: the headline cells' observed cost with them (wire) and without them (main)."""
     run: RunFacts
+    planned: int | None = None
+    """How many of the `expected` tasks the run set out to do. None in a file from before this was recorded."""
     attempts: int
     later_attempts: tuple[Cell, ...]
     earlier_tries: tuple[EarlierTry, ...]
@@ -313,6 +321,10 @@ class ScoredTrial:
     """From whichever source was used. Other than a ledger's, they may lack times (empty text) and tools."""
     call_costs_usd: tuple[float | None, ...] = ()
     """One for each of `calls`."""
+    tools_offered: tuple[str, ...] = ()
+    """By any metered call."""
+    denied_calls: tuple[ToolCall, ...] = ()
+    """The first call to each tool that its request did not offer, or that the harness does not declare."""
     refused_hosts: tuple[HostRequest, ...] = ()
     verifier_output: str = ""
     """The end of it."""
@@ -322,6 +334,10 @@ class ScoredTrial:
     provisioning: dict[str, Any] = field(factory=dict)
     image_digests: tuple[str, ...] = ()
     hardware: dict[str, str] = field(factory=dict)
+    network: str | None = None
+    root_fs: str | None = None
+    host_programs: str | None = None
+    """These three are as in `Completion`, and None for a try that fhbuild did not make."""
 
 
 @frozen(kw_only=True)

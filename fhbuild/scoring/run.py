@@ -11,6 +11,7 @@ from fhbuild.evidence.files import Unreadable, read_object
 from fhbuild.evidence.layout import Layout, read_layout
 from fhbuild.evidence.usage import known_sum
 from fhbuild.formatting import one_line
+from fhbuild.harness import readable_config
 from fhbuild.records.benchmark import Benchmark
 from fhbuild.records.manifest import Manifest
 from fhbuild.records.results import (
@@ -29,7 +30,7 @@ from fhbuild.scoring.aggregate import aggregate
 from fhbuild.scoring.audit import audit, checkpoint_of
 from fhbuild.scoring.cost_audit import cost_audit, supplied_rows, with_supplied
 from fhbuild.scoring.select import StandingTries, select
-from fhbuild.scoring.tools import tool_flags
+from fhbuild.scoring.tools import tool_flags, with_denied_calls
 from fhbuild.scoring.tries import Tries, read_tries
 
 _CELL_FIELDS = tuple(fields_dict(Cell))
@@ -52,7 +53,8 @@ def score_run(
     task_ids, is_on_benchmark = _expected(layout, tries, benchmark)
     selection = select((trial.result for trial in tries.current), set(task_ids), layout.facts.harness)
     supplied = _supplied_audit(layout, tries)
-    trials = {str(trial.result.evidence): trial for trial in tries.current + tries.set_aside}
+    config = readable_config(layout.facts.harness_config)
+    trials = {str(trial.result.evidence): with_denied_calls(trial, config) for trial in tries.current + tries.set_aside}
     standing = [evolve(trials[str(each.evidence)], result=each) for each in _standing(selection, task_ids, supplied)]
     trials |= {str(trial.result.evidence): trial for trial in standing}
     candidate = _candidate(layout, benchmark, task_ids, selection.left_out, standing, tries.set_aside)
@@ -118,12 +120,14 @@ def _earlier(result: TrialResult, reason: str) -> EarlierTry:
 
 def _facts(layout: Layout, standing: Sequence[ScoredTrial]) -> RunFacts:
     provisioning = next((trial.provisioning for trial in standing if trial.provisioning), {})
-    checkpoints = {checkpoint_of(trial) for trial in standing if trial.result.is_valid}
+    valid = [trial for trial in standing if trial.result.is_valid]
     return evolve(
         layout.facts,
         provisioning=provisioning,
         topology=layout.facts.topology or text(provisioning.get("harness_topology")),
-        checkpoints=tuple(sorted(filter(None, checkpoints))),
+        checkpoints=tuple(sorted(filter(None, {checkpoint_of(trial) for trial in valid}))),
+        networks=tuple(sorted(filter(None, {trial.network for trial in valid}))),
+        root_file_systems={trial.result.id: trial.root_fs for trial in reversed(valid) if trial.root_fs},
     )
 
 
@@ -170,6 +174,7 @@ def _candidate(
         wire_cost_usd=with_side_calls("wire_cost_usd"),
         main_cost_usd=with_side_calls("main_cost_usd"),
         run=facts,
+        planned=len(manifest.tasks) if manifest else len(task_ids),
         attempts=max((attempt for _, attempt in later), default=1),
         later_attempts=tuple(_cell(results, *key) for key in later),
         earlier_tries=tuple(earlier),

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+from attrs import evolve
+
 from fhbuild.formatting import one_line
 from fhbuild.harness import HarnessConfig, readable_config
 from fhbuild.records.comparison import ToolCheck
@@ -15,15 +17,14 @@ def _declared(config: HarnessConfig | None) -> set[str]:
     return {tool.name for tool in config.tools_available} if config else set()
 
 
-def _metered_calls(trial: ScoredTrial) -> tuple[Call, ...]:
-    """Other logs do not say what was offered."""
-    return trial.calls if trial.result.calls_source == "ledger" else ()
+def tools_offered(calls: Iterable[Call]) -> tuple[str, ...]:
+    return tuple(sorted({name for offer in {call.tools_offered for call in calls} for name in offer}))
 
 
 def tool_check(harness_config: dict[str, Any] | None, trials: Iterable[ScoredTrial]) -> ToolCheck | None:
     """None unless tools were declared and some call offered tools on the wire."""
     declared = _declared(readable_config(harness_config))
-    seen = {name for trial in trials for call in _metered_calls(trial) for name in call.tools_offered}
+    seen = {name for trial in trials for name in trial.tools_offered}
     if not (declared and seen):
         return None
     return ToolCheck(
@@ -47,12 +48,16 @@ def tool_flags(harness_config: dict[str, Any] | None, trials: Iterable[ScoredTri
     ]
 
 
-def denied_calls(trial: ScoredTrial, config: HarnessConfig | None) -> tuple[ToolCall, ...]:
-    """The first call to each tool that its request did not offer, or that the harness does not declare."""
+def with_denied_calls(trial: ScoredTrial, config: HarnessConfig | None) -> ScoredTrial:
+    """Only a ledger says what was offered."""
     declared = _declared(config)
     first: dict[str, ToolCall] = {}
-    for call in _metered_calls(trial):
+    for call in trial.calls if trial.result.calls_source == "ledger" else ():
         for wanted in call.tool_calls:
             if wanted.name not in call.tools_offered or (declared and wanted.name not in declared):
                 first.setdefault(wanted.name, wanted)
-    return tuple(first.values())
+    return evolve(trial, denied_calls=tuple(first.values())) if first else trial
+
+
+def denied_calls(trial: ScoredTrial, config: HarnessConfig | None) -> tuple[ToolCall, ...]:
+    return trial.denied_calls

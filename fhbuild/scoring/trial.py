@@ -23,6 +23,7 @@ from fhbuild.records.variant import Variant
 from fhbuild.scoring import flags
 from fhbuild.scoring.classify import Ending, classified, unproven
 from fhbuild.scoring.price import observed_cost, priced
+from fhbuild.scoring.tools import tools_offered
 from fhbuild.store.files import write_json
 from fhbuild.store.tries import TRIAL
 
@@ -202,6 +203,10 @@ class TrialReader:
             provisioning=storable(provisioning),
             image_digests=self._completion.image_digests or tuple(_PULLED_DIGEST.findall(pulls)),
             hardware=self._completion.hardware,
+            network=self._completion.network if self._ledger else None,
+            root_fs=self._completion.root_fs,
+            host_programs=self._completion.host_programs,
+            tools_offered=tools_offered(calls) if self._ledger else (),
         )
 
 

@@ -14,16 +14,16 @@ from attrs import evolve, field, frozen
 from fhbuild.compare.controls import comparability_of
 from fhbuild.errors import EvidenceError
 from fhbuild.evidence.files import read_object, subfolders
-from fhbuild.normalize import normalize, scored
+from fhbuild.normalize import normalize
 from fhbuild.records.benchmark import Benchmark, Pinned
 from fhbuild.records.identity import digest, variant_id
-from fhbuild.records.results import Candidate
+from fhbuild.records.results import DETAILS, Candidate
 from fhbuild.records.settings import Settings
 from fhbuild.records.tries import CHECKSUMS, FORMAT_VERSION, TRY_RECORD
 from fhbuild.records.values import amount
 from fhbuild.records.variant import Variant
 from fhbuild.report.publish import report
-from fhbuild.store.files import write_atomically, write_json
+from fhbuild.store.files import remove_tree, write_atomically, write_json
 from fhbuild.store.runs import read_manifest
 
 SUMS = "SHA256SUMS"
@@ -91,10 +91,12 @@ def derive(root: Path, submission: Submission) -> Candidate:
     for other in others.values():
         normalize(other)
     variant = _submitted(root, submission, benchmark, others.get(PurePosixPath(submission.control or "").name))
-    normalize(variant)
+    run = normalize(variant)
     report(variant)
-    write_json(root / DEVIATIONS, comparability_of(variant, scored(variant)))
-    candidate = scored(variant).candidate
+    for folder in subfolders(root / RUNS):
+        remove_tree(folder / DETAILS)
+    write_json(root / DEVIATIONS, comparability_of(variant, run))
+    candidate = run.candidate
     evidence = variant.evidence.relative_to(root).as_posix()
     write_atomically(root / TASKS, _table(candidate, evidence, submission.inputs))
     return candidate
