@@ -1,0 +1,133 @@
+"""What was said in a try, in one form for all protocols, and the files that its agent changed.
+
+All of it is private: it is stored under one folder of the try, and shown only on trial pages and in the terminal.
+"""
+
+from typing import Literal
+
+from attrs import field, frozen
+
+from fhbuild.records.ledger import Usage
+
+TRANSCRIPT = "transcript"
+"""The private folder of a try. The next three are in it."""
+CALLS = "calls.jsonl"
+INSTRUCTION = "instruction.md"
+CHANGES = "changes.json"
+TRAJECTORY = "trajectory.json"
+"""The ATIF file, beside that folder. It is derived, and as private."""
+
+Role = Literal["system", "user", "assistant", "tool"]
+Purpose = Literal["main", "subagent", "side", "compaction"]
+Stop = Literal["end", "length", "filtered"]
+
+_IMAGE_CHARACTERS = 4000
+_FRAMING_CHARACTERS = 12
+
+
+@frozen(cache_hash=True)
+class Block:
+    kind: Literal["text", "reasoning", "tool_call", "tool_result", "image", "other"]
+    text: str = ""
+    """A tool call's arguments, as the model wrote them. For `other`, its JSON."""
+    tool: str | None = None
+    call_id: str | None = None
+    is_error: bool = False
+    images: tuple[str, ...] = ()
+    """URLs, mostly `data:`. An `image` has one, and a tool's result may have some."""
+
+    @property
+    def size(self) -> int:
+        """In characters, or what stands for them, to apportion tokens by."""
+        return len(self.text) + _IMAGE_CHARACTERS * len(self.images) + _FRAMING_CHARACTERS
+
+
+@frozen(cache_hash=True)
+class Message:
+    role: Role
+    blocks: tuple[Block, ...]
+
+    @property
+    def size(self) -> int:
+        return sum(block.size for block in self.blocks)
+
+    @property
+    def text(self) -> str:
+        return "\n".join(block.text for block in self.blocks if block.text)
+
+
+@frozen(cache_hash=True)
+class ToolSchema:
+    name: str
+    definition: str
+    """JSON, with its keys in the order sent."""
+
+
+@frozen(kw_only=True)
+class Step:
+    """One model call. Steps share their unchanged parts, so `is` tells whether `system` or `tools` changed."""
+
+    call: int
+    """The ledger's id. In an imported trajectory, the count of model calls so far."""
+    thread: int = 0
+    """Its conversation. Each sub-agent and side call has its own."""
+    purpose: Purpose = "main"
+    system: str = ""
+    tools: tuple[ToolSchema, ...] = ()
+    settings: dict[str, str] = field(factory=dict)
+    """The request's fields that a prompt cache depends on, each as JSON."""
+    kept: int = 0
+    added: tuple[Message, ...] = ()
+    """The request's history: the first `kept` messages of the thread's last answered request, then these."""
+    is_compacted: bool = False
+    """The history was replaced by a shorter one before this call."""
+    told: tuple[Message, ...] = ()
+    """For a reader: what the request says that no earlier step shows."""
+    is_answered: bool = True
+    reply: tuple[Block, ...] = ()
+    results: tuple[Block | None, ...] = ()
+    """One for each of `tool_calls`, matched by id. None: the model was never sent one."""
+    stop: Stop | None = None
+    error: str | None = None
+    usage: Usage | None = None
+    started_at: str | None = None
+    seconds: float | None = None
+
+    @property
+    def tool_calls(self) -> tuple[Block, ...]:
+        return tuple(block for block in self.reply if block.kind == "tool_call")
+
+    @property
+    def actions(self) -> tuple[tuple[Block, Block | None], ...]:
+        """Each tool call with its result."""
+        return tuple(zip(self.tool_calls, self.results, strict=True))
+
+
+@frozen(kw_only=True)
+class ChangedFile:
+    path: str
+    change: Literal["added", "modified", "deleted"]
+    size: int | None = None
+    """In bytes, afterwards."""
+    diff: str | None = None
+    """Unified. None unless it is a small text file."""
+
+
+@frozen(kw_only=True)
+class Changes:
+    """`changes.json`."""
+
+    files: tuple[ChangedFile, ...] = ()
+    unlisted: int = 0
+    """Further files, past the limit."""
+
+
+@frozen(kw_only=True)
+class Transcript:
+    source: Literal["gateway", "atif"]
+    """ATIF holds a conversation and not its requests, so it cannot show what changed between them."""
+    steps: tuple[Step, ...] = ()
+    instruction: str | None = None
+    changes: Changes | None = None
+    is_partial: bool = False
+    """It reached its size limit, or is damaged, so later calls are missing."""
