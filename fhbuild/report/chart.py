@@ -8,7 +8,7 @@ import pygal
 from pygal.etree import etree
 from pygal.view import XLogView
 
-from fhbuild.formatting import dollars, joined, line, percent
+from fhbuild.formatting import dollars, joined, percent, printable
 from fhbuild.report.axes import cost_axis, frontier, rate_axis
 from fhbuild.report.layout import Box, LabelRequest, place, text_width, wrapped
 from fhbuild.report.markers import ORANGE, outline
@@ -40,7 +40,7 @@ def _legend_places(chart: Chart) -> list[tuple[float, int, str]]:
     """The left edge, row and text of each entry."""
     places, x, row = [], float(_EDGE), 0
     for _, name in chart.legend:
-        text = "".join(wrapped(line(name), 11, 420, 1, monospace=True))
+        text = "".join(wrapped(printable(name), 11, 420, 1, monospace=True))
         width = 18 + text_width(text, 11, monospace=True)
         if x + width > _WIDTH - _EDGE:
             x, row = _EDGE, row + 1
@@ -51,7 +51,7 @@ def _legend_places(chart: Chart) -> list[tuple[float, int, str]]:
 
 def _label_lines(point: Point) -> tuple[list[str], str]:
     values = joined(percent(point.pass_rate), dollars(point.cost), point.note)
-    return wrapped(line(point.name), 14, _LABEL_WIDTH, 4), values
+    return wrapped(printable(point.name), 14, _LABEL_WIDTH, 4), values
 
 
 class _CostChart(pygal.XY):  # type: ignore[misc]
@@ -60,7 +60,7 @@ class _CostChart(pygal.XY):  # type: ignore[misc]
         notes = [
             (marker, index == 0, text)
             for marker, note in chart.notes
-            for index, text in enumerate(wrapped(line(note), 12, _WIDTH - 2 * _EDGE - 22, 3, monospace=True))
+            for index, text in enumerate(wrapped(printable(note), 12, _WIDTH - 2 * _EDGE - 22, 3, monospace=True))
         ]
         top = 78 + 23 * max((row for _, row, _ in legend), default=0)
         bottom = 100 + 20 * max(1, len(notes))
@@ -105,7 +105,7 @@ class _CostChart(pygal.XY):  # type: ignore[misc]
             self._marker(parent, marker, x + 6, 27 + 23 * row, 5)
             self._text(parent, text, x + 18, 31 + 23 * row)
         self._text(
-            parent, "".join(wrapped(line(self.chart.caption), 11, _PLOT_WIDTH, 1, monospace=True)), _LEFT, top - 13
+            parent, "".join(wrapped(printable(self.chart.caption), 11, _PLOT_WIDTH, 1, monospace=True)), _LEFT, top - 13
         )
         self._text(parent, X_TITLE, _LEFT + _PLOT_WIDTH / 2, foot + 54, "heading middle")
         self._text(parent, DISCLOSURE, _LEFT + _PLOT_WIDTH / 2, foot + 73, "middle")
@@ -144,7 +144,7 @@ class _CostChart(pygal.XY):  # type: ignore[misc]
     def _point(self, parent: Any, point: Point, x: float, y: float) -> None:
         is_star = point.marker.shape == "star"
         group = self.svg.node(parent, class_="point candidate" if is_star else "point")
-        self.svg.node(group, "title").text = joined(line(point.name), _label_lines(point)[1])
+        self.svg.node(group, "title").text = joined(printable(point.name), _label_lines(point)[1])
         if is_star:
             halo = {"cx": f"{x:.1f}", "cy": f"{y:.1f}", "r": "16", "stroke-width": "2", "opacity": "0.4"}
             self.svg.node(group, "circle", halo, fill="none", stroke=ORANGE)
@@ -174,6 +174,6 @@ def chart_svg(chart: Chart) -> str:
     comments = [node for node in root if not isinstance(node.tag, str)]  # One holds today's date.
     _remove(root, [*comments, *root.iter("script"), *root.iterfind(".//g[@class='guides']/title")])
     root.find("defs/style").text = _CSS
-    root.find("title").text = joined("Pass rate against cost per pass", line(chart.caption))
+    root.find("title").text = joined("Pass rate against cost per pass", printable(chart.caption))
     root.set("role", "img")
     return tostring(root, encoding="unicode") + "\n"

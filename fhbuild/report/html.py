@@ -5,7 +5,7 @@ from functools import cache
 from html import escape
 from pathlib import Path
 
-from fhbuild.formatting import line, readable
+from fhbuild.formatting import printable, readable
 from fhbuild.report.markers import outline
 from fhbuild.report.view import Block, Curve, Entry, Facts, Heading, Labels, Log, Marker, Page, Row, Table
 
@@ -16,7 +16,7 @@ def stylesheet() -> str:
 
 
 def _escaped(text: str) -> str:
-    return escape(line(text))
+    return escape(printable(text))
 
 
 def _class(name: str) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from fhbuild.formatting import joined, line
+from fhbuild.formatting import joined, printable
 from fhbuild.report.view import Block, Entry, Facts, Heading, Labels, Page, Row, Table
 
 # A formula needs a dollar sign with no digit after it, so amounts stay as they are.
@@ -14,7 +14,7 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 def _escaped(text: str) -> str:
-    return _SYNTAX.sub(r"\\\g<0>", line(text)).translate(_ENTITIES).strip()
+    return _SYNTAX.sub(r"\\\g<0>", printable(text)).translate(_ENTITIES).strip()
 
 
 def _entry(entry: Entry) -> str:

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from fhbuild.errors import FhbuildError
-from fhbuild.formatting import line, shortened
+from fhbuild.formatting import printable, shortened
 
 SETTING = "FHBUILD_CHROMIUM"
 _NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome", "msedge")
@@ -51,6 +51,6 @@ def print_pdf(html: str) -> bytes:
             cause = f"no answer in {_TIMEOUT_SECONDS} s"
         if not pdf.is_file():
             raise FhbuildError(
-                f"{browser} made no PDF ({shortened(line(cause), 200)}); set {SETTING} to another browser"
+                f"{browser} made no PDF ({shortened(printable(cause), 200)}); set {SETTING} to another browser"
             )
         return pdf.read_bytes()

@@ -15,7 +15,8 @@ from fhbuild.report.inputs import ReportInput
 from fhbuild.report.links import Links, relative_url
 from fhbuild.report.overview import overview_files
 from fhbuild.report.provenance import Replicate
-from fhbuild.report.sweep import Entrant, Pair, named
+from fhbuild.report.sweep import Entrant, Pair
+from fhbuild.report.variant_names import variant_names
 from fhbuild.scoring.baselines import read_baselines
 from fhbuild.store.files import write_atomically
 from fhbuild.store.runs import replicates
@@ -95,7 +96,11 @@ def _sweep(variants: Sequence[Variant], folder: Path) -> tuple[list[Entrant], li
     ordered = sorted(variants, key=lambda variant: variant.id not in controls)
     scores = {variant.id: read_candidate(variant.folder) for variant in ordered}
     links = [Links(None, f"{relative_url(variant.folder / REPORT, folder)}/") for variant in ordered]
-    entrants = named([Entrant(scores[each.id], each.manifest, to) for each, to in zip(ordered, links, strict=True)])
+    names = variant_names(ordered, {each: scores[each.id].label for each in ordered})
+    entrants = [
+        Entrant(scores[each.id], each.manifest, to, str(names[each]), names[each].detail)
+        for each, to in zip(ordered, links, strict=True)
+    ]
     conditions = [variant.manifest and conditions_digest(variant.manifest) for variant in ordered]
     explained = _explained(ordered, scores)
     pairs = [
