@@ -8,19 +8,17 @@ from datetime import datetime
 from itertools import accumulate, islice
 
 from fhbuild.formatting import dollars, elapsed, joined, number, plural, shortened
-from fhbuild.harness import readable_config
 from fhbuild.records.ledger import Call, Usage
-from fhbuild.records.results import Candidate, ScoredTrial
+from fhbuild.records.results import ScoredTrial
 from fhbuild.report.view import Curve, Entry, Labels, Row, Section, Table, Text
-from fhbuild.scoring.tools import denied_calls
 
 _FIRST, _LAST, _TROUBLED = 20, 40, 40
 _CURVE_POINTS = 250
 _MOST_TOOLS = 60
 
 
-def denied_tools(trial: ScoredTrial, candidate: Candidate) -> list[str]:
-    return [call.name for call in denied_calls(trial, readable_config(candidate.harness_config))]
+def denied_tools(trial: ScoredTrial) -> list[str]:
+    return [call.name for call in trial.denied_calls]
 
 
 def tool_section(calls: Sequence[Call], denied: Collection[str]) -> Section | None:

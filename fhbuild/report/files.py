@@ -28,16 +28,22 @@ def page_files(page: Page) -> Files:
     yield INDEX, page_html(page, svg=svg)
 
 
-def report_files(subject: ReportInput, evidence_url: str) -> Files:
+def report_files(subject: ReportInput, evidence_url: str, with_trial_pages: bool) -> Files:
     """`evidence_url` leads from the report's folder to the run's evidence."""
+    if with_trial_pages:
+        yield from _trial_files(subject, evidence_url)
+    yield NOTES, json.dumps(unstructure(measurement_notes(subject)), indent=2, allow_nan=False) + "\n"
+    yield from page_files(main_page(subject, Links(evidence_url, "", with_trial_pages)))
+
+
+def _trial_files(subject: ReportInput, evidence_url: str) -> Files:
+    yield f"{TRIAL_PAGES}/.gitignore", "*\n"
     from_trial_page = Links(evidence_url if evidence_url.startswith("file:") else f"../{evidence_url}", "../")
     reasons = {each.evidence: each.reason for each in subject.candidate.earlier_tries}
     yield f"{TRIAL_PAGES}/{_STYLESHEET}", stylesheet()
     for evidence, trial in subject.run.trials.items():
         page = trial_page(trial, subject.candidate, from_trial_page, reasons.get(evidence))
         yield f"{TRIAL_PAGES}/{page_name(evidence)}", page_html(page, stylesheet_href=_STYLESHEET)
-    yield NOTES, json.dumps(unstructure(measurement_notes(subject)), indent=2, allow_nan=False) + "\n"
-    yield from page_files(main_page(subject, Links(evidence_url, "")))
 
 
 def printable_html(subject: ReportInput) -> str:

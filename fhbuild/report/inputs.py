@@ -17,6 +17,8 @@ class ReportInput:
     run: ScoredRun
     benchmark: Benchmark
     baselines: Sequence[Baseline]
+    detail: str = ""
+    """What sets the variant apart from the others of its command."""
     display_rank: bool = False
     manifest: Manifest | None = None
     comparison: Comparison | None = None

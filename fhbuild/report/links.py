@@ -33,6 +33,7 @@ class Links:
     evidence_root: str | None = None
     report_root: str | None = None
     """Empty, or ending in a slash."""
+    has_trial_pages: bool = True
 
     def evidence(self, path: str | None) -> str | None:
         if path is None or self.evidence_root is None:
@@ -43,7 +44,11 @@ class Links:
         return None if self.report_root is None else self.report_root + name
 
     def trial(self, evidence: str | None) -> str | None:
-        return None if evidence is None else self.report(f"{TRIAL_PAGES}/{page_name(evidence)}")
+        return (
+            None
+            if evidence is None or not self.has_trial_pages
+            else self.report(f"{TRIAL_PAGES}/{page_name(evidence)}")
+        )
 
 
 NO_LINKS = Links()

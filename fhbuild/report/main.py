@@ -110,7 +110,7 @@ def main_page(subject: ReportInput, links: Links) -> Page:
     notes = links.report(NOTES)
     return Page(
         brand=joined(BRAND, "Harness evaluation"),
-        title=shortened(candidate.label, 200),
+        title=joined(shortened(candidate.label, 200), subject.detail),
         subtitle=f"on {tasks_title(benchmark, task_ids, is_on_benchmark=bool(candidate.benchmark))}",
         labels=[*_status(subject), *_conditions(subject)],
         chart=chart_of(candidate, subject.standing, benchmark, subject.baselines),

@@ -6,7 +6,6 @@ from pathlib import Path
 from fhbuild.compare.conditions import conditions_digest
 from fhbuild.compare.controls import comparison_of, with_sweep_controls
 from fhbuild.compare.verdicts import mirrored, pairwise
-from fhbuild.normalize import scored
 from fhbuild.records.comparison import Comparison
 from fhbuild.records.results import CANDIDATE, Candidate
 from fhbuild.records.variant import Variant
@@ -20,7 +19,7 @@ from fhbuild.report.variant_names import variant_names
 from fhbuild.scoring.baselines import read_baselines
 from fhbuild.store.files import write_atomically
 from fhbuild.store.runs import replicates
-from fhbuild.store.scores import read_candidate
+from fhbuild.store.scores import read_candidate, read_run
 
 REPORT = "report"
 PDF = "report.pdf"
@@ -32,10 +31,11 @@ def _replicates(variant: Variant) -> list[Replicate]:
     return [(each.name, read_candidate(each) if (each / CANDIDATE).is_file() else None) for each in siblings]
 
 
-def _subject(variant: Variant) -> ReportInput:
-    run = scored(variant)
+def _subject(variant: Variant, detail: str) -> ReportInput:
+    run = read_run(variant, with_calls=True)
     return ReportInput(
         run=run,
+        detail=detail,
         benchmark=variant.benchmark,
         baselines=read_baselines(variant.benchmark),
         display_rank=variant.settings.display_rank,
@@ -59,17 +59,20 @@ def _publish(folder: Path, files: Files) -> bool:
     return INDEX in changed
 
 
-def report(variant: Variant) -> Path:
+def report(variant: Variant, detail: str = "", *, with_trial_pages: bool = True) -> Path:
+    """Draw a variant's report. `detail` is what sets it apart from the others of its command."""
     folder = variant.folder / REPORT
-    if _publish(folder, report_files(_subject(variant), relative_url(variant.evidence, folder))):
+    if _publish(
+        folder, report_files(_subject(variant, detail), relative_url(variant.evidence, folder), with_trial_pages)
+    ):
         (variant.folder / PDF).unlink(missing_ok=True)  # It shows the old figures.
     return folder / INDEX
 
 
-def pdf(variant: Variant) -> Path:
+def pdf(variant: Variant, detail: str = "") -> Path:
     from fhbuild.report.pdf import print_pdf
 
-    write_atomically(variant.folder / PDF, print_pdf(printable_html(_subject(variant))))
+    write_atomically(variant.folder / PDF, print_pdf(printable_html(_subject(variant, detail))))
     return variant.folder / PDF
 
 
@@ -84,7 +87,7 @@ def _explained(variants: Sequence[Variant], scores: dict[str, Candidate]) -> dic
     if len(variants) > _MOST_EXPLAINED:
         return {}
     return {
-        (each.control.id, each.id): comparison_of(each, scored(each))
+        (each.control.id, each.id): comparison_of(each, read_run(each, with_calls=True))
         for each in with_sweep_controls(variants)
         if each.control and scores[each.id].harness_config != scores[each.control.id].harness_config
     }

@@ -49,7 +49,7 @@ def cell_cache(cell: Cell) -> Entry:
 
 def _remarks(cell: Cell, run: ScoredRun, flags: Mapping[str | None, int]) -> str:
     trial = run.trials.get(str(cell.evidence))
-    denied = ", ".join(denied_tools(trial, run.candidate)) if trial and not cell.success else ""
+    denied = ", ".join(denied_tools(trial)) if trial and not cell.success else ""
     flagged = flags.get(cell.evidence)
     return joined(denied and shortened(f"Denied {denied}", 40), flagged and plural(flagged, "flag"))
 

@@ -93,7 +93,7 @@ def trial_page(trial: ScoredTrial, candidate: Candidate, links: Links, set_aside
         is_lower_bound and "Cost is a lower bound",
     ]
     labels: list[Entry] = [Text(text, tone="accent") for text in warnings if text]
-    denied = denied_tools(trial, candidate)
+    denied = denied_tools(trial)
     labels += [Text("Denied", note=shortened(", ".join(denied), 200), tone="bad")] if denied else []
     sections = [
         _result(trial),
