@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from attrs import field, frozen
 
+from fhbuild.records.benchmark import Scoring
+from fhbuild.records.comparison import Interval
 from fhbuild.records.ledger import Call, HostRequest, ToolCall, Usage
 from fhbuild.records.tries import FORMAT_VERSION, Abort
 
@@ -18,7 +20,7 @@ DETAILS = "details"
 
 @frozen(kw_only=True)
 class Cell:
-    """One attempt at one task, as a row of `task_details`."""
+    """A trial's row of scores, in `task_details` or `later_attempts`."""
 
     id: str
     title: str | None = None
@@ -45,14 +47,31 @@ class Cell:
     completed_with_agent_exception: bool = False
     unchecked: bool = False
     """A recorded status with no raw evidence behind it."""
+    scoring: Scoring = "frontier-v1"
+    cost_unavailable_reason: str | None = None
+    """Why the price table gives no cost: model_not_in_price_table, usage_not_recorded, usage_does_not_add_up, …"""
+    timeout_scope: str | None = None
+    """What ran out of time: agent, verifier, or cell for the watchdog."""
+    ruling: str | None = None
+    """Why a person ruled its pass to be reward hacking, which made it a failure."""
 
     @property
     def is_valid(self) -> bool:
         return self.status in ("success", "failure")
 
     @property
+    def complete_cost_usd(self) -> float | None:
+        """The whole cost, by the benchmark's rules."""
+        return self.cost_first_cold_usd if self.scoring == "frontier-v1" else self.cost_usd
+
+    @property
     def display_cost_usd(self) -> float | None:
-        return self.observed_cost_usd if self.cost_first_cold_usd is None else self.cost_first_cold_usd
+        complete = self.complete_cost_usd
+        return self.observed_cost_usd if complete is None else complete
+
+    @property
+    def cost_is_lower_bound(self) -> bool:
+        return self.complete_cost_usd is None and self.observed_cost_usd is not None
 
 
 @frozen(kw_only=True)
@@ -71,7 +90,6 @@ class TrialResult(Cell):
     recovery: bool = False
     reward: float | None = None
     reported_cost_usd: float | None = None
-    cost_unavailable_reason: str | None = None
     pricing: dict[str, Any] | None = None
     cache_write_tokens: int | None = None
     first_turn_input_tokens: int | None = None
@@ -85,7 +103,6 @@ class TrialResult(Cell):
     started_at: str | None = None
     finished_at: str | None = None
     raw_result_path: str | None = None
-    timeout_scope: str | None = None
     format_version: int = FORMAT_VERSION
     model: str | None = None
     rehearsal: bool = False
@@ -106,7 +123,10 @@ class TrialResult(Cell):
 
 @frozen(kw_only=True)
 class Scores:
-    """The aggregates that a candidate and a baseline share. docs/accounting.md defines each."""
+    """The aggregates that a candidate and a baseline share. docs/accounting.md defines each.
+
+    They are over the counted cells: attempt 1 under `frontier-v1`, and every attempt under `frontier-v1.1`.
+    """
 
     name: str
     label: str
@@ -151,8 +171,61 @@ class Scores:
     """This and the next two are over the measured passes, and are shown with their coverage."""
     observed_median_duration_seconds: float | None
     observed_cache_hit_rate_typical: float | None
+    scoring: Scoring = "frontier-v1"
+    pass_rate_interval: Interval | None = None
+    """A task's attempts count as one cluster."""
+    cost_per_task: float | None = None
+    """This and the next four are the figures of `frontier-v1.1`, and None under other rules. Times are in seconds."""
+    cost_per_pass: float | None = None
+    time_per_task: float | None = None
+    time_per_pass: float | None = None
+    cache_hit_rate: float | None = None
+    qualifiers: dict[str, tuple[str, ...]] = field(factory=dict)
+    """By the name of a figure, the words that go wherever it is shown: lower bound, first-cold, over passes, …"""
     task_details: tuple[Cell, ...]
     """Attempt 1 of each expected task, in the benchmark's order."""
+    later_attempts: tuple[Cell, ...] = ()
+
+    @property
+    def all_cells(self) -> tuple[Cell, ...]:
+        return self.task_details + self.later_attempts
+
+    @property
+    def counted_cells(self) -> tuple[Cell, ...]:
+        return self.task_details if self.scoring == "frontier-v1" else self.all_cells
+
+
+@frozen(kw_only=True)
+class BoardRow:
+    """One harness on a board of `frontier-v1.1`. Costs are in dollars, and times in seconds."""
+
+    name: str
+    label: str
+    version: str | None = None
+    scored: int | None = None
+    successful: int | None = None
+    """None where only rounded figures are published."""
+    pass_rate: float | None
+    pass_rate_interval: Interval | None = None
+    cost_per_task: float | None
+    cost_per_pass: float | None
+    time_per_task: float | None
+    time_per_pass: float | None
+    cache_hit_rate: float | None
+    cost_is_lower_bound: bool = False
+    is_candidate: bool = False
+    departures: tuple[str, ...] = ()
+    """A candidate's, from the benchmark's rules. With any, it has no rank unless one is asked for."""
+    cost_rank: int | None = None
+    time_rank: int | None = None
+
+
+@frozen(kw_only=True)
+class Board:
+    model: str | None
+    """The benchmark's id for it, such as glm-5.3. None is all models pooled."""
+    rows: tuple[BoardRow, ...]
+    """By pass rate, the highest first."""
 
 
 @frozen(kw_only=True)
@@ -200,6 +273,8 @@ class RunFacts:
     """How its valid tries reached other hosts, sorted: "proxy" for the older ones. Empty for a run made elsewhere."""
     root_file_systems: dict[str, str] = field(factory=dict)
     """What each task ran on: "host" or "image". A task whose tries do not say is absent."""
+    translators: tuple[str, ...] = ()
+    """What translated calls to the provider's protocol in some valid try, such as "litellm 1.106.2"."""
     provisioning: dict[str, Any] = field(factory=dict)
     """The manifest.json of the first task that has one: harness_repo, harness_commit, cpus, harbor_version, …"""
 
@@ -232,15 +307,14 @@ class Candidate(Scores):
     """With side calls: the headline cells' observed cost with them (wire) and without them (main)."""
     run: RunFacts
     planned: int | None = None
-    """How many of the `expected` tasks the run set out to do. None in a file from before this was recorded."""
+    """How many of the `expected` cells the run set out to fill. None in a file from before this was recorded."""
     attempts: int
-    later_attempts: tuple[Cell, ...]
     earlier_tries: tuple[EarlierTry, ...]
     earlier_tries_spent_usd: float | None
-
-    @property
-    def all_cells(self) -> tuple[Cell, ...]:
-        return self.task_details + self.later_attempts
+    departures: tuple[str, ...] = ()
+    """From the rules of `frontier-v1.1`, a sentence each. Under them a run with none is comparable."""
+    before_rulings: BoardRow | None = None
+    """The figures with the passes that `benchmark.rulings` took away. None if it took none."""
 
 
 @frozen(kw_only=True)
@@ -337,7 +411,8 @@ class ScoredTrial:
     network: str | None = None
     root_fs: str | None = None
     host_programs: str | None = None
-    """These three are as in `Completion`, and None for a try that fhbuild did not make."""
+    translator: str | None = None
+    """These four are as in `Completion`, and None for a try that fhbuild did not make."""
 
 
 @frozen(kw_only=True)

@@ -155,7 +155,7 @@ def _candidate(
         return known_sum(costs) if side_calls else None
 
     return Candidate(
-        **asdict(scores, recurse=False),
+        **asdict(evolve(scores, later_attempts=tuple(_cell(results, *key) for key in later)), recurse=False),
         model=facts.model,
         provider=facts.provider,
         egress_policy=facts.egress_policy,
@@ -176,7 +176,6 @@ def _candidate(
         run=facts,
         planned=len(manifest.tasks) if manifest else len(task_ids),
         attempts=max((attempt for _, attempt in later), default=1),
-        later_attempts=tuple(_cell(results, *key) for key in later),
         earlier_tries=tuple(earlier),
         earlier_tries_spent_usd=known_sum(each.spent_usd for each in earlier),
     )
