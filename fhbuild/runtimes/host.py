@@ -3,7 +3,7 @@
 import os
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from attrs import evolve
@@ -33,6 +33,12 @@ class HostRuntime(ABC):
 
     @abstractmethod
     def check(self, manifest: Manifest, secret: str | None) -> None: ...
+
+    def refusal(self, manifest: Manifest, task: TaskRef) -> str | None:
+        return None
+
+    def prepare_tasks(self, manifest: Manifest, tasks: Sequence[TaskRef], say: Callable[[str], None]) -> None:  # noqa: B027
+        """Nothing, where each try makes its own images."""
 
     def has_checkpoint(self, manifest: Manifest) -> bool:
         return (self.checkpoint_folder(manifest) / "manifest.json").exists()

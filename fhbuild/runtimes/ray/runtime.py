@@ -3,7 +3,7 @@
 import platform
 import tempfile
 import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -58,6 +58,12 @@ class RayRuntime:
     def check(self, manifest: Manifest, secret: str | None) -> None:
         self._inner.check(manifest, secret)
         self._cluster.nodes()
+
+    def refusal(self, manifest: Manifest, task: TaskRef) -> str | None:
+        return self._inner.refusal(manifest, task)
+
+    def prepare_tasks(self, manifest: Manifest, tasks: Sequence[TaskRef], say: Callable[[str], None]) -> None:
+        self._inner.prepare_tasks(manifest, tasks, say)
 
     def has_checkpoint(self, manifest: Manifest) -> bool:
         return self._inner.has_checkpoint(manifest)
