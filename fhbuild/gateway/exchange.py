@@ -1,23 +1,29 @@
 """One admitted call: relayed as it arrives, and read on the way."""
 
 import json
+import re
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 import aiohttp
 from aiohttp import web
 from attrs import define, evolve, field
 
-from fhbuild.gateway.health import Fault, fault_of
-from fhbuild.gateway.upstream import Reply, Upstream, end_to_end
+from fhbuild.gateway.faults import MAX_READ_CHARACTERS, ProviderError, is_refusal
+from fhbuild.gateway.health import Health, Wait
+from fhbuild.gateway.upstream import Headers, Reply, Upstream, end_to_end
 from fhbuild.protocols.meter import Meter
 from fhbuild.protocols.request import ModelRequest
 from fhbuild.protocols.table import METERS
-from fhbuild.records.ledger import Call, Outcome
+from fhbuild.records.ledger import Call, Fault, Outcome
 from fhbuild.records.values import excerpt
 from fhbuild.store.redaction import Redactor
 
 MAX_ERROR_BYTES = 1 << 20
+MAX_UNREAD_BYTES = 64 << 20
+"""A harness that leaves more than this of a reply unread is cut off."""
+_ABOUT_A_ROUTE = re.compile(r"\b(route|endpoint|path|url)\b", re.IGNORECASE)
 
 
 def error_response(status: int, message: str) -> web.Response:
@@ -36,15 +42,24 @@ class Exchange:
     """Pending until the exchange ends."""
     errors: Redactor
     answers: Redactor
-    on_end: Callable[["Exchange", Fault | None], None]
+    health: Health
+    was_served: bool
+    """Whether the provider has already answered a call of this protocol."""
+    on_end: Callable[["Exchange"], None]
     meter: Meter = field(init=False)
-    began: float = field(factory=time.monotonic)
-    last_heard: float = field(factory=time.monotonic)
-    _status: int | None = None
-    _harness_is_listening: bool = True
+    _wait: Wait = field(init=False)
+    _began: float = field(factory=time.monotonic, init=False)
+    _status: int | None = field(default=None, init=False)
+    _start_of_reply: bytes = field(default=b"", init=False)
 
     def __attrs_post_init__(self) -> None:
         self.meter = METERS[self.request.protocol](self.call.stream)
+        self._wait = Wait(self.call.stream)
+
+    @property
+    def wait(self) -> Wait:
+        self._wait.is_abandoned = self.http.transport is None or self.http.transport.is_closing()
+        return self._wait
 
     async def run(self, upstream: Upstream) -> web.StreamResponse:
         query, headers = self.http.rel_url.raw_query_string, end_to_end(self.http.headers.items())
@@ -52,10 +67,14 @@ class Exchange:
             async with upstream.send(self.request, query, headers) as reply:
                 self._status = reply.status
                 return await (self._relay(reply) if reply.status < 300 else self._relay_error(reply))
-        except (aiohttp.ClientError, OSError, ValueError) as error:  # ValueError: a header that HTTP cannot carry.
+        except (aiohttp.ClientError, OSError) as error:
             problem = self.errors.text(f"the provider was not reached ({_described(error)})")
             self.end("cut" if isinstance(error, aiohttp.SocketTimeoutError) else "rejected", problem, "passing")
             return error_response(502, problem)
+        except ValueError as error:  # A header that HTTP cannot carry.
+            problem = self.errors.text(f"the call cannot be sent ({error})")
+            self.end("rejected", problem, "request")
+            return error_response(400, problem)
 
     def end(self, outcome: Outcome, problem: str | None = None, fault: Fault | None = None) -> None:
         """Only the first ending counts."""
@@ -65,54 +84,54 @@ class Exchange:
             self.call,
             outcome=outcome,
             status=self._status,
-            seconds=round(time.monotonic() - self.began, 6),
+            seconds=round(time.monotonic() - self._began, 6),
             usage=self.meter.usage,
             raw_usage=self.meter.raw_usage or None,
             tool_calls=self.meter.tool_calls,
+            fault=fault,
             error=problem and excerpt(" ".join(self.errors.text(problem).split())),
         )
-        self.on_end(self, fault)
+        self.on_end(self)
 
     async def _relay(self, reply: Reply) -> web.StreamResponse:
         streamed = reply.content_type == "text/event-stream" or (self.call.stream and "json" not in reply.content_type)
-        self.meter = METERS[self.request.protocol](streamed)
-        response = web.StreamResponse(status=reply.status, headers=self._redacted_headers(reply))
-        await self._write(response, b"")
+        meter = self.meter = METERS[self.request.protocol](streamed)
+        outlet = Outlet(self.http, reply.status, self._redacted_headers(reply))
+        await outlet.write(b"")
         try:
             async for chunk in self.answers.stream(reply.chunks):
-                self.last_heard = time.monotonic()
-                self.meter.feed(chunk)
-                if self.meter.closed:
+                generated = meter.characters
+                meter.feed(chunk)
+                if meter.characters > generated:
+                    self.health.hear_content(self._wait)
+                elif len(self._start_of_reply) < MAX_READ_CHARACTERS:
+                    self._start_of_reply += chunk[:MAX_READ_CHARACTERS].lstrip()
+                if meter.closed:
                     # Before the harness sees the last event, so that its next call finds this one paid for.
                     self._end_as_metered()
-                await self._write(response, chunk)
+                await outlet.write(chunk)
         except (aiohttp.ClientError, OSError) as error:
             self._end_as_metered(f"the reply broke off ({_described(error)})")
-            if self.http.transport:
-                self.http.transport.close()
+            outlet.break_off()
         else:
             self._end_as_metered()
-        return response
-
-    async def _write(self, response: web.StreamResponse, chunk: bytes) -> None:
-        """When the harness has hung up or been killed, the reply is still read: its usage comes last."""
-        if self._harness_is_listening:
-            try:
-                await (response.write(chunk) if response.prepared else response.prepare(self.http))
-            except ConnectionError:
-                self._harness_is_listening = False
+        return outlet.response
 
     def _end_as_metered(self, break_off: str | None = None) -> None:
         meter = self.meter
         if not meter.closed:
             meter.finish()
+        is_empty = not (meter.characters or meter.usage or meter.tool_calls)
+        start = self._start_of_reply.decode(errors="replace") if is_empty else ""
         if meter.error is not None:
-            outcome: Outcome = "cut" if meter.characters or meter.usage else "rejected"
-            self.end(outcome, json.dumps(meter.error, ensure_ascii=False), fault_of(200, meter.error))
+            problem = json.dumps(meter.error, ensure_ascii=False)
+            self.end("rejected" if is_empty else "cut", problem, self._fault(200, meter.error))
+        elif is_empty and is_refusal(start):
+            self.end("rejected", f"HTTP {self._status}: {start}", self._fault(200, start))
         elif meter.complete and not break_off:
             self.end("served")
         else:
-            self.end("cut", break_off or "the reply ended before it was complete", "passing")
+            self.end("cut", break_off or f"the reply ended before it was complete {start}", "passing")
 
     async def _relay_error(self, reply: Reply) -> web.Response:
         body = bytearray()
@@ -120,20 +139,62 @@ class Exchange:
             body += chunk
             if len(body) > MAX_ERROR_BYTES:
                 break
-        self.meter = METERS[self.request.protocol](False)
-        self.meter.feed(bytes(body))
-        self.meter.finish()
-        is_redirect = reply.status < 400
-        text = "a redirect, which the key must not follow; set provider.base_url to the final address"
-        problem = f"HTTP {reply.status}: {text if is_redirect else body.decode(errors='replace')}"
-        self.end("rejected", problem, fault_of(reply.status, self.meter.error or {}))
-        if is_redirect:
+        if reply.status < 400:
+            advice = "a redirect, which the key must not follow; set provider.base_url to the final address"
+            self.end("rejected", problem := f"HTTP {reply.status}: {advice}", "lasting")
             return error_response(502, problem)
+        words = body.decode(errors="replace")
+        has_retry_after = any(name.lower().startswith("retry-after") for name, _ in reply.headers)
+        fault = self._fault(reply.status, words, has_retry_after=has_retry_after)
+        self.end("rejected", f"HTTP {reply.status}{self._route_advice(reply.status, words)}: {words}", fault)
         return web.Response(status=reply.status, headers=self._redacted_headers(reply), body=body)
 
-    def _redacted_headers(self, reply: Reply) -> list[tuple[str, str]]:
+    def _fault(self, status: int, error: object, *, has_retry_after: bool = False) -> Fault:
+        sent = [self.request.body, list(self.http.headers.items()), self.http.query_string]
+        return ProviderError(status, error, sent).fault(
+            self.call.model or "", has_retry_after=has_retry_after, was_served=self.was_served
+        )
+
+    def _route_advice(self, status: int, words: str) -> str:
+        if self.was_served or not (status in (404, 405, 501) or _ABOUT_A_ROUTE.search(words)):
+            return ""
+        if self.request.protocol == "chat":
+            return " (check provider.base_url and provider.model)"
+        return f" (if the provider has no {self.request.protocol} route, set provider.protocols=[chat] to translate)"
+
+    def _redacted_headers(self, reply: Reply) -> Headers:
         redactor = self.answers if reply.status < 300 else self.errors
         return [(name, redactor.text(value)) for name, value in reply.headers]
+
+
+class Outlet:
+    """A reply's way to the harness. Writing never waits or fails.
+
+    The provider's reply is read to its end whatever the harness does: its usage comes last, and a harness that stops
+    reading must not make the provider look stalled.
+    """
+
+    def __init__(self, http: web.BaseRequest, status: int, headers: Headers) -> None:
+        self._http = http
+        self.response = web.StreamResponse(status=status, headers=headers)
+        if http.transport:
+            http.transport.set_write_buffer_limits(high=2 * MAX_UNREAD_BYTES)
+
+    async def write(self, chunk: bytes) -> None:
+        transport = self._http.transport
+        if transport is None or transport.is_closing():
+            return
+        if transport.get_write_buffer_size() > MAX_UNREAD_BYTES:
+            transport.abort()
+            return
+        with suppress(ConnectionError):
+            if not self.response.prepared:
+                await self.response.prepare(self._http)
+            await self.response.write(chunk)
+
+    def break_off(self) -> None:
+        if self._http.transport:
+            self._http.transport.close()
 
 
 def _described(error: Exception) -> str:

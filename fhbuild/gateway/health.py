@@ -1,68 +1,118 @@
-"""Tells the provider's failures from the harness's, so that an outage is never scored as a lost task."""
+"""Judges the provider over a whole try, so that its trouble is never scored as a lost task."""
 
+import math
 import time
-from typing import Literal
+from collections.abc import Collection
 
-from fhbuild.records.tries import Abort
-from fhbuild.records.values import Json
+from attrs import define, field
 
-Fault = Literal["lasting", "passing"]
-"""lasting: no retry will help, as with credit or credentials. passing: overload, a rate limit or a broken line."""
+from fhbuild.records.ledger import Call
+from fhbuild.records.tries import Abort, Observation
 
-ACCOUNT_STATUSES = {401, 402, 403, 412}
-ACCOUNT_ERRORS = {
-    "authentication_error",
-    "billing_error",
-    "exceeded_current_quota_error",
-    "insufficient_quota",
-    "invalid_api_key",
-    "invalid_authentication_error",
-    "permission_denied_error",
-    "permission_error",
-}
-REQUEST_ERRORS = {
-    "content_filter",
-    "context_length_exceeded",
-    "invalid_prompt",
-    "invalid_request_error",
-    "request_too_large",
-}
+UNSTREAMED_PATIENCE = 3
+"""An unstreamed call is silent for as long as the model writes, so it is awaited for this many `outage_seconds`."""
+LONG_ANSWER_TOKENS = 2000
+SLOWEST_TOKENS_A_SECOND = 10
+NOTICED_WAIT_SECONDS = 1.0
 
 
-def fault_of(status: int, error: Json) -> Fault | None:
-    """None when the request itself was wrong. Under HTTP 200, only the error can say what happened."""
-    names = {str(error.get(key)) for key in ("type", "code", "status")}
-    if status < 300:
-        codes = [int(name) for name in names if len(name) == 3 and name.isdecimal()]
-        status = min(codes, default=400 if names & REQUEST_ERRORS else 500)
-    if status in ACCOUNT_STATUSES or names & ACCOUNT_ERRORS or 300 <= status < 400:
-        return "lasting"
-    return "passing" if status in (408, 429) or status >= 500 else None
+@define(eq=False)
+class Wait:
+    """One call's wait for content. Keep-alives are not content."""
+
+    is_streamed: bool
+    since: float = field(factory=time.monotonic)
+    has_content: bool = False
+    is_abandoned: bool = False
+    """The harness has hung up."""
+    counts_until: float = math.inf
+    """What happens to the call after this moment is nothing to the agent."""
 
 
 class Health:
     def __init__(self, outage_seconds: float) -> None:
-        self._outage_seconds = outage_seconds
+        self.stall_seconds = self._outage_seconds = outage_seconds
+        self._content_at = 0.0
         self._failing_since: float | None = None
-        self._problem = ""
+        self._longest_outage = 0.0
+        self._failed: Call | None = None
+        """The latest failed call that no served one has made up for."""
+        self._failed_at = 0.0
 
-    def observe(self, fault: Fault | None, problem: str) -> Abort | None:
-        if fault == "lasting":
-            return Abort(kind="provider", detail=f"the provider refused the call: {problem}")
-        if fault is None:
-            self._failing_since = None
-            return None
-        self._failing_since, self._problem = self._failing_since or time.monotonic(), problem
-        seconds = time.monotonic() - self._failing_since
-        if seconds < self._outage_seconds:
-            return None
-        return Abort(kind="provider", detail=f"the provider failed every call for {seconds:.0f} s: {problem}")
+    def begin_agent_phase(self, limit_seconds: float) -> None:
+        self.stall_seconds = min(self._outage_seconds, limit_seconds / 2)
+        self._longest_outage = 0.0
 
-    def is_stalled(self, silent_seconds: float, streamed: bool) -> bool:
-        """An unstreamed call is silent for as long as the model thinks, so it gets longer."""
-        return silent_seconds >= self._outage_seconds * (1 if streamed else 3)
+    def hear_content(self, wait: Wait) -> None:
+        now = time.monotonic()
+        if self._failing_since is not None:
+            self._longest_outage = max(self._longest_outage, now - self._failing_since)
+        self._failing_since = None
+        self._content_at = wait.since = now
+        wait.has_content = True
 
-    def at_end(self) -> Abort | None:
-        if self._failing_since is None:
+    def stall_of(self, wait: Wait, *, is_last_look: bool) -> Abort | None:
+        """Judge a call that is still open."""
+        silence = self._silence(wait)
+        is_due = wait.is_streamed or is_last_look or silence >= UNSTREAMED_PATIENCE * self._outage_seconds
+        if silence < self.stall_seconds or not is_due:
             return None
-        return Abort(kind="provider", detail=f"the provider was still failing when the harness ended: {self._problem}")
+        limit = "provider.outage_seconds" if self.stall_seconds == self._outage_seconds else "half the agent's limit"
+        return _blame(f"the provider sent no content for {silence:.0f} s, which is over {limit}")
+
+    def _silence(self, wait: Wait) -> float:
+        if wait.is_abandoned and self._content_at > wait.since:
+            return 0.0  # The harness asked again, and was answered.
+        return min(time.monotonic(), wait.counts_until) - max(wait.since, self._content_at)
+
+    def observe(self, call: Call, wait: Wait) -> Abort | None:
+        """Judge a call that has ended."""
+        now = time.monotonic()
+        written = (call.usage and call.usage.output_tokens) or 0
+        was_writing = written >= max(LONG_ANSWER_TOKENS, SLOWEST_TOKENS_A_SECOND * (call.seconds or 0))
+        stall = None if was_writing else self.stall_of(wait, is_last_look=True)
+        if now > wait.counts_until:
+            return stall
+        if call.fault == "lasting":
+            return _blame(f"the provider refused the call: {call.error}")
+        if call.outcome == "served":
+            self.hear_content(wait)
+            # A title that is served says nothing of the turn that failed beside it.
+            if self._failed and (call.tools_offered or not self._failed.tools_offered):
+                self._failed = None
+        elif call.fault:
+            self._failed, self._failed_at = call, now
+            if call.fault not in ("passing", "denied"):
+                self._failing_since = None
+                return stall
+            self._failing_since = self._failing_since or max(wait.since, self._content_at)
+            if (seconds := now - self._failing_since) >= self.stall_seconds:
+                return Abort(
+                    kind="provider", detail=f"the provider failed every call for {seconds:.0f} s: {call.error}"
+                )
+        return stall
+
+    def end_agent_phase(self, waits: Collection[Wait], *, timed_out: bool) -> None:
+        """A call that the harness gave up on is still judged by how it ends; one that the time limit cut is not."""
+        now = time.monotonic()
+        for wait in waits:
+            was_awaited = self._silence(wait) >= NOTICED_WAIT_SECONDS
+            if timed_out or not was_awaited:
+                wait.counts_until = min(wait.counts_until, now)
+            if wait.since > self._failed_at and (wait.has_content or (timed_out and was_awaited)):
+                self._failed = None
+
+    def verdict(self, *, timed_out: bool) -> Abort | Observation | None:
+        """What the way in which the agent ended says of the try."""
+        failed, self._failed = self._failed, None
+        if failed and failed.fault in ("passing", "denied"):
+            return Abort(
+                kind="provider", detail=f"the provider was still failing when the harness ended: {failed.error}"
+            )
+        if timed_out and self._longest_outage >= self.stall_seconds:
+            return _blame(f"the agent timed out after the provider had failed for {self._longest_outage:.0f} s")
+        return Observation(kind="rejection", detail=failed.error or "") if failed else None
+
+
+def _blame(detail: str) -> Abort:
+    return Abort(kind="provider", detail=detail)

@@ -1,7 +1,8 @@
-"""Where an admitted call goes: to the provider with the real key, or to the rehearsal."""
+"""The seam between the relay and whatever answers a model call, with the provider and the rehearsal on its far side."""
 
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Protocol
 
 import aiohttp
 from attrs import frozen
@@ -11,6 +12,7 @@ from fhbuild.gateway.policy import outer_proxy
 from fhbuild.gateway.rehearsal import Rehearsal
 from fhbuild.protocols.request import ModelRequest
 from fhbuild.records.manifest import Provider
+from fhbuild.records.tries import Observation
 
 Headers = list[tuple[str, str]]
 
@@ -19,7 +21,9 @@ TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=30, sock_read=1200)
 ONE_HOP_HEADERS = {
     *("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "expect", "host"),
     *("proxy-authorization", "proxy-connection", "content-length", "content-encoding", "accept-encoding"),
-    *("authorization", "x-api-key", "api-key", "set-cookie", "location"),
+    *("authorization", "x-api-key", "api-key", "x-goog-api-key", "set-cookie", "location"),
+    # These choose an account, so with them an agent could have the key refused.
+    *("openai-organization", "openai-project"),
 }
 
 
@@ -36,7 +40,23 @@ class Reply:
     chunks: AsyncIterator[bytes]
 
 
-class ProviderUpstream:
+class Upstream(Protocol):
+    """Whatever answers a model call."""
+
+    def send(self, request: ModelRequest, query: str, headers: Headers) -> AbstractAsyncContextManager[Reply]:
+        """The reply, which can be read until the block ends."""
+
+    def end_agent_phase(self) -> Sequence[Observation]:
+        """Called as each agent phase ends. Returns what it saw in that phase that bears on the score."""
+        return ()
+
+    async def close(self) -> None:
+        return
+
+
+class ProviderUpstream(Upstream):
+    """The provider, called with the real key."""
+
     def __init__(self, provider: Provider, secret: str) -> None:
         base = (provider.base_url or "").rstrip("/")
         urls = {"chat": f"{base}/chat/completions", "responses": f"{base}/responses", "messages": provider.messages_url}
@@ -66,7 +86,7 @@ class ProviderUpstream:
 
 
 @frozen
-class RehearsalUpstream:
+class RehearsalUpstream(Upstream):
     rehearsal: Rehearsal
 
     @asynccontextmanager
@@ -78,9 +98,3 @@ class RehearsalUpstream:
                 yield piece
 
         yield Reply(200, [("Content-Type", content_type)], content_type, chunks())
-
-    async def close(self) -> None:
-        pass
-
-
-Upstream = ProviderUpstream | RehearsalUpstream

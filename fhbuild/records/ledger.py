@@ -12,6 +12,10 @@ Protocol = Literal["chat", "responses", "messages"]
 Outcome = Literal["pending", "served", "cut", "rejected", "refused"]
 """pending: sent, and the worker died before its end. served: answered in full. cut: accepted, then broken off or
 failed in the stream. rejected: the provider said no, or was not reached. refused: the gateway said no."""
+Fault = Literal["lasting", "passing", "denied", "overflow", "moderation", "request"]
+"""Why a call failed. The provider's side: lasting (money, the key or the model is gone), passing (overload, a rate
+limit or a broken line) and denied (forbidden, for no reason that we know). The request's side: overflow (too long),
+moderation (its content) and request (anything else about it)."""
 
 
 @frozen(kw_only=True)
@@ -49,12 +53,16 @@ class Call:
     outcome: Outcome
     path: str = ""
     protocol: Protocol | None = None
+    """As the provider saw it."""
+    translated_from: Literal["responses", "messages", "gemini"] | None = None
     model: str | None = None
     stream: bool = False
     status: int | None = None
     seconds: float | None = None
     usage: Usage | None = None
     raw_usage: dict[str, Any] | None = None
+    usage_problem: str | None = None
+    """Why the provider's counts do not add up. `usage` is then unknown."""
     tools_offered: tuple[str, ...] = ()
     tool_calls: tuple[ToolCall, ...] = ()
     tool_results: tuple[ToolResult, ...] = ()
@@ -62,6 +70,7 @@ class Call:
     thinking: dict[str, Any] | None = None
     max_output_tokens: int | None = None
     refusal: Literal["key", "model", "path", "server_tool", "body", "phase", "ended"] | None = None
+    fault: Fault | None = None
     error: str | None = None
 
 
@@ -70,5 +79,6 @@ class HostRequest:
     at: str
     phase: Phase
     host: str
-    port: int
+    port: int | None
+    """None for a name that was refused at its look-up."""
     allowed: bool

@@ -110,6 +110,7 @@ def test_a_broken_stream_is_broken_for_the_harness_too(rig, provider):
         ({"path": "/v1/files"}, 404, "path"),
         ({"path": "/v1/messages/count_tokens"}, 404, "path"),
         ({"path": "/v1/responses", "method": "GET"}, 404, "path"),
+        ({"path": "/v1/responses", "method": "GET", "headers": {"Upgrade": "websocket"}}, 426, "path"),
         ({"headers": {"Authorization": "Bearer stub"}}, 401, "key"),
         ({"tools": [{"type": "web_search"}]}, 400, "server_tool"),
         ({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, 400, "server_tool"),

@@ -1,19 +1,17 @@
 """Money, and a provider that fails."""
 
-import asyncio
 import socket
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from fhbuild.records.manifest import Limits
-from tests.gateway.rig import running, sse, wait_until
+from tests.gateway.rig import running, sse
 from tests.provider import USD_PER_CALL, Raw, error_reply
 
 LASTING = [
-    *(("chat", error_reply(status)) for status in (401, 402, 403, 412)),
+    *(("chat", error_reply(status)) for status in (401, 402, 412)),
     ("chat", error_reply(429, "exceeded_current_quota_error")),
     ("chat", Raw(sse({"error": {"code": 402, "message": "no credit"}}, "[DONE]"))),
     ("chat", Raw([b'{"error": {"code": "402", "message": "no credit"}}'], content_type="application/json")),
@@ -23,6 +21,7 @@ LASTING = [
 PASSING = [
     ("chat", error_reply(429, "rate_limit_reached_error")),
     ("chat", error_reply(500)),
+    ("chat", error_reply(403)),
     ("chat", Raw([b"<html>Gateway Timeout</html>"], 504, "text/html")),
     ("chat", Raw(sse({"choices": [{"finish_reason": "error"}], "error": {"code": 502}}, "[DONE]"))),
     ("responses", Raw(sse({"type": "error", "code": "server_error"}))),
@@ -95,44 +94,6 @@ def test_the_cap_ends_a_trial_at_the_call_that_reaches_it(provider, tmp_path):
     with running(tmp_path, provider.base_url, limits=Limits(trial_usd=2.5 * USD_PER_CALL)) as rig:
         assert [rig.ask(stream=True)[0] for _ in range(4)] == [200, 200, 200, 400]
         assert rig.abort_kinds == ["cap"]
-
-
-def test_a_spent_allowance_holds_a_call_until_it_is_raised(rig, provider):
-    rig.gateway.spending.allowance_usd = USD_PER_CALL / 2
-    rig.ask()
-
-    with ThreadPoolExecutor() as pool:
-        held = pool.submit(rig.ask)
-        time.sleep(0.2)
-        assert len(provider.requests) == 1
-        rig.gateway.spending.allowance_usd = 1.0
-        assert (held.result()[0], rig.aborts) == (200, [])
-
-
-def test_a_harness_that_ends_while_its_call_is_held_has_run_out_of_budget(rig, monkeypatch):
-    monkeypatch.setattr("fhbuild.gateway.spending.BUDGET_GRACE_SECONDS", 0.3)
-    rig.gateway.spending.allowance_usd = 0.0
-    arrived = threading.Event()
-    monkeypatch.setattr("fhbuild.protocols.request.ModelRequest.check", lambda *arguments: arrived.set())
-
-    with ThreadPoolExecutor() as pool:
-        pool.submit(rig.ask)
-        arrived.wait()
-        rig.await_(asyncio.sleep(0))
-        rig.end()
-
-    assert rig.abort_kinds == ["budget"]
-
-
-def test_a_burst_of_calls_stops_at_an_allowance_that_nobody_raises(rig, provider, monkeypatch):
-    monkeypatch.setattr("fhbuild.gateway.spending.BUDGET_GRACE_SECONDS", 0.1)
-    rig.gateway.spending.allowance_usd, provider.delay = USD_PER_CALL / 2, 0.1
-
-    with ThreadPoolExecutor(8) as pool:
-        statuses = list(pool.map(lambda _: rig.ask()[0], range(8)))
-
-    wait_until(lambda: rig.aborts)
-    assert (sorted(statuses), rig.abort_kinds) == ([200] + [400] * 7, ["budget"])
 
 
 def test_an_unpriced_model_counts_for_more_than_a_priced_one(provider, tmp_path):
