@@ -1,27 +1,25 @@
-"""The tool calls that solve a task."""
+"""What there is to play in each agent phase of a task."""
 
-import base64
 import json
-import shlex
-from collections.abc import Collection, Iterator
-from pathlib import Path, PurePosixPath
+from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 from attrs import field, frozen
 
+from fhbuild.checkpoint import variables
 from fhbuild.errors import ConfigError
+from fhbuild.gateway.rehearsal.solution import Copy, copies_of, play_command
 from fhbuild.records.convert import structure
+from fhbuild.records.task import read_task_table
+from fhbuild.records.values import table, tables
 
 SHELL = "shell"
 """In a script, whichever tool the harness runs commands with."""
-MAX_COMMAND_CHARACTERS = 100_000
-"""Linux refuses an argument of more than 128 KiB, and harnesses pass a command as one."""
-PIECE_BYTES = 72_000
-MAX_SOLUTION_BYTES = 8 << 20
 
 
 @frozen(kw_only=True)
-class ScriptStep:
+class ScriptedCall:
     tool: str
     arguments: dict[str, Any] = field(factory=dict)
 
@@ -30,69 +28,53 @@ class ScriptStep:
             raise ValueError(".arguments.command must be the text of a command")
 
 
-def shell_step(command: str) -> ScriptStep:
-    return ScriptStep(tool=SHELL, arguments={"command": command})
+def shell_call(command: str) -> ScriptedCall:
+    return ScriptedCall(tool=SHELL, arguments={"command": command})
 
 
 @frozen
 class Script:
-    scripted: tuple[ScriptStep, ...] | None
-    """From `solution/rehearsal.json`."""
-    solved: tuple[ScriptStep, ...]
-    """The commands that run `solution/solve.sh`, if there is one."""
+    scripted: tuple[ScriptedCall, ...] | None = None
+    """From `rehearsal.json`."""
+    copies: tuple[Copy, ...] = ()
+    """They bring `solve.sh`, if there is one."""
 
-    def steps_for(self, offered: Collection[str]) -> tuple[ScriptStep, ...]:
+    def plays_solve_sh(self, offered: Collection[str]) -> bool:
         """A harness that lacks one scripted tool has denied it. One that lacks more has other tools altogether."""
-        lacking = {step.tool for step in self.scripted or ()}.difference(offered)
-        return self.solved if self.scripted is None or (len(lacking) > 1 and self.solved) else self.scripted
+        lacking = {call.tool for call in self.scripted or ()}.difference(offered)
+        return bool(self.copies) and (self.scripted is None or len(lacking) > 1)
+
+    def steps_for(self, offered: Collection[str]) -> tuple[ScriptedCall, ...]:
+        """All of its calls, for a player that never has to wait again."""
+        if not self.plays_solve_sh(offered):
+            return self.scripted or ()
+        *first, last = (copy.command for copy in self.copies)
+        return tuple(map(shell_call, [*first, f"{last} && {play_command('start', 0)}"]))
+
+
+shell_step = shell_call
 
 
 def read_script(task_folder: Path) -> Script:
-    solution = task_folder / "solution"
-    commands = _batches(_commands(solution)) if (solution / "solve.sh").is_file() else ()
-    return Script(_scripted(solution / "rehearsal.json"), tuple(map(shell_step, commands)))
+    return read_scripts(task_folder)[0]
 
 
-def _scripted(path: Path) -> tuple[ScriptStep, ...] | None:
+def read_scripts(task_folder: Path) -> list[Script]:
+    """One for each step. A step with no solution folder has the task's, as under Harbor."""
+    settings = read_task_table(task_folder) if (task_folder / "task.toml").exists() else {}
+    declared = table(table(settings.get("solution")).get("env"))
+    env = variables.resolve({name: str(value) for name, value in declared.items()})
+    shared = task_folder / "solution"
+    own = [task_folder / "steps" / str(step.get("name")) / "solution" for step in tables(settings.get("steps"))]
+    folders = [folder if folder.is_dir() else shared for folder in own] or [shared]
+    return [Script(_scripted(folder / "rehearsal.json"), copies_of(folder, env)) for folder in folders]
+
+
+def _scripted(path: Path) -> tuple[ScriptedCall, ...] | None:
     if not path.is_file():
         return None
     try:
-        return structure(json.loads(path.read_bytes()), tuple[ScriptStep, ...], key="step", forbid_extra_keys=True)
+        return structure(json.loads(path.read_bytes()), tuple[ScriptedCall, ...], key="step", forbid_extra_keys=True)
     except ValueError as error:
         shape = '[{"tool": "shell", "arguments": {"command": "ls"}}]'
         raise ConfigError(f"{path} cannot be played ({error}); it must look like {shape}") from None
-
-
-def _commands(solution: Path) -> Iterator[str]:
-    """The sandbox cannot see the solution, so the commands carry its files."""
-    paths = sorted(path for path in solution.rglob("*") if path.is_file())
-    if sum(path.stat().st_size for path in paths) > MAX_SOLUTION_BYTES:
-        raise ConfigError(
-            f"{solution} is over {MAX_SOLUTION_BYTES >> 20} MiB, too much to play; have solve.sh make its data"
-        )
-    contents = {path: path.read_bytes() for path in paths}
-    script = (solution / "solve.sh").read_text(encoding="utf-8-sig", errors="surrogateescape")
-    contents[solution / "solve.sh"] = script.encode(errors="surrogateescape")
-    # Harbor's oracle uses /solution, which only root can create, so it is used only for a script that names it.
-    folder = PurePosixPath("/solution" if "/solution" in script else "/tmp/fh-rehearsal")
-    for path, content in contents.items():
-        target = folder / path.relative_to(solution).as_posix()
-        name = shlex.quote(str(target))
-        yield f"mkdir -p {shlex.quote(str(target.parent))}"
-        for start in range(0, len(content) or 1, PIECE_BYTES):
-            piece = base64.b64encode(content[start : start + PIECE_BYTES]).decode()
-            yield f"echo {piece} | base64 -d {'>>' if start else '>'} {name}"
-        if path.stat().st_mode & 0o100:
-            yield f"chmod +x {name}"
-    yield f"bash {folder}/solve.sh"
-
-
-def _batches(commands: Iterator[str]) -> Iterator[str]:
-    batch = next(commands)
-    for command in commands:
-        if len(batch) + len(command) > MAX_COMMAND_CHARACTERS:
-            yield batch
-            batch = command
-        else:
-            batch += f" && {command}"
-    yield batch
