@@ -1,10 +1,11 @@
-"""Harbor's and Pier's own Python environments. All of a user's checkpoints share one for each version."""
+"""The Python environments of Harbor, Pier and the translator. All of a user's checkpoints share them."""
 
 import json
 import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from fhbuild.store.locks import lock
 
 _PACKAGES = {"harbor": "harbor", "pier": "datacurve-pier"}
 _RECEIPT = "installed.json"
-_IS_SUITABLE = "import ensurepip, sys; sys.exit(sys.version_info[:2] not in ((3, 12), (3, 13)))"
+_IS_SUITABLE = "import ensurepip, sys; sys.exit('%d.%d' % sys.version_info[:2] not in sys.argv)"
 _INHERITED = ("PATH", "HOME", "LANG", "TMPDIR", "XDG_RUNTIME_DIR", "DOCKER_", "SSL_CERT_", "REQUESTS_CA_BUNDLE")
 QUIET = {
     "HARBOR_TELEMETRY": "0",
@@ -58,7 +59,12 @@ def environment() -> dict[str, str]:
 
 
 def is_installed(runner: str, manifest: Manifest) -> bool:
-    return (_home(runner, manifest) / _RECEIPT).exists() and python(runner, manifest).exists()
+    return has_environment(_home(runner, manifest).name)
+
+
+def has_environment(name: str) -> bool:
+    home = user_cache() / "runners" / name
+    return (home / _RECEIPT).exists() and (home / "venv/bin/python").exists()
 
 
 def install(manifest: Manifest, log: Path) -> dict[str, Any]:
@@ -66,34 +72,57 @@ def install(manifest: Manifest, log: Path) -> dict[str, Any]:
     receipts = {}
     for runner in needed(manifest):
         home = _home(runner, manifest)
-        with lock(home.parent, home.name):
-            if not is_installed(runner, manifest):
-                _install(runner, manifest, log)
+        pinned_environment(
+            home.name,
+            f"{_PACKAGES[runner]}=={version(runner, manifest)}",
+            Path(__file__).with_name(f"{home.name}.txt"),
+            log,
+            warm_up=[*command(runner, manifest)[1:], "--version"],
+            fix=f"check runtime.{runner}_version and pip's settings",
+        )
         receipts[runner] = json.loads((home / _RECEIPT).read_bytes())
     return receipts
 
 
-def _install(runner: str, manifest: Manifest, log: Path) -> None:
-    home, pin = _home(runner, manifest), f"{_PACKAGES[runner]}=={version(runner, manifest)}"
-    remove_tree(home)
-    pip = [str(python(runner, manifest)), "-I", "-m", "pip", "--disable-pip-version-check"]
-    tested = Path(__file__).with_name(f"{home.name}.txt")
-    steps = [
-        [_interpreter(home, log), "-m", "venv", str(home / "venv")],
-        [*pip, "install", "--no-input", "--no-compile", pin, *(["-c", str(tested)] if tested.exists() else [])],
-        [*command(runner, manifest), "--version"],
-    ]
-    for step in steps:
-        run_logged(step, log, f"{pin} cannot be installed", f"check runtime.{runner}_version and pip's settings")
-    packages = subprocess.check_output([*pip, "freeze"], text=True).split()
-    write_json(home / _RECEIPT, {"version": version(runner, manifest), "packages": packages}, durable=True)
+def pinned_environment(
+    name: str,
+    requirement: str,
+    constraints: Path,
+    log: Path,
+    *,
+    pythons: Collection[str] = ("3.12", "3.13"),
+    warm_up: Sequence[str] = ("-c", ""),
+    fix: str = "check pip's settings",
+) -> Path:
+    """The Python of an environment in the user's cache, which is installed if it is missing.
+
+    `constraints` need not exist. `warm_up` has arguments for that Python, whose run compiles what is really imported.
+    """
+    home = user_cache() / "runners" / name
+    interpreter = home / "venv/bin/python"
+    with lock(home.parent, name):
+        if has_environment(name):
+            return interpreter
+        remove_tree(home)
+        pip = [str(interpreter), "-I", "-m", "pip", "--disable-pip-version-check"]
+        tested = ["-c", str(constraints)] if constraints.exists() else []
+        steps = [
+            [_interpreter(pythons, home, log), "-m", "venv", str(home / "venv")],
+            [*pip, "install", "--no-input", "--no-compile", requirement, *tested],
+            [str(interpreter), *warm_up],
+        ]
+        for step in steps:
+            run_logged(step, log, f"{requirement} cannot be installed", fix)
+        packages = subprocess.check_output([*pip, "freeze"], text=True).split()
+        write_json(home / _RECEIPT, {"version": requirement.partition("==")[2], "packages": packages}, durable=True)
+    return interpreter
 
 
-def _interpreter(home: Path, log: Path) -> str:
-    for found in filter(None, (sys.executable, shutil.which("python3.12"), shutil.which("python3.13"))):
-        if subprocess.run([found, "-c", _IS_SUITABLE], capture_output=True, check=False).returncode == 0:
+def _interpreter(pythons: Collection[str], home: Path, log: Path) -> str:
+    for found in filter(None, (sys.executable, *(shutil.which(f"python{each}") for each in pythons))):
+        if subprocess.run([found, "-c", _IS_SUITABLE, *pythons], capture_output=True, check=False).returncode == 0:
             return found
-    from fhbuild.checkpoint import conda
+    from fhbuild.checkpoint import conda  # Slow to import, and seldom needed.
 
     conda.create(["python=3.12", "pip"], home / "python", log)
     return str(home / "python/bin/python")

@@ -1,15 +1,25 @@
 """Which hosts a trial may reach, and by which way this machine reaches them."""
 
 import ipaddress
+import re
 from collections.abc import Iterable
+from pathlib import Path
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 from attrs import evolve
 from yarl import URL
 
 from fhbuild.records.ledger import Phase
+from fhbuild.records.manifest import Manifest
 from fhbuild.records.task import Task
-from fhbuild.records.tries import WorkerSpec
+from fhbuild.sandbox.network import Endpoint, Ports
+
+APT_SOURCES = ("etc/apt/sources.list", "etc/apt/sources.list.d/*", "etc/apt/mirrors/*", "etc/apt/apt-mirrors.txt")
+"""The files of an image that say where its apt goes."""
+THIS_MACHINE = "host.docker.internal"
+"""What a trial calls this machine's loopback, since `localhost` is its own."""
+_HOST_NAME = re.compile(r"[a-z0-9_.-]+")
+_URL_HOST = re.compile(r"https?://(?:[^/@\s]+@)?([a-z0-9_.-]+(?::\d+)?)")
 
 
 def is_on_this_machine(host: str) -> bool:
@@ -31,25 +41,66 @@ def outer_proxy(url: URL) -> URL | None:
     return URL(proxy if "://" in proxy else f"http://{proxy}")
 
 
-def _matches(patterns: Iterable[str], host: str, port: int) -> bool:
-    names = (host, f"{host}:{port}")
+def _split(pattern: str) -> tuple[str, int | None]:
+    host, _, port = pattern.lower().partition(":")
+    return (host, int(port)) if port.isdecimal() and 0 < int(port) < 1 << 16 else (pattern.lower(), None)
+
+
+def _matches(patterns: Iterable[str], host: str, port: int | None) -> bool:
+    """With no `port`: on any port."""
     return any(
-        name.endswith(pattern[1:]) if pattern.startswith("*.") else name == pattern
-        for pattern in map(str.lower, patterns)
-        for name in names
+        (host.endswith(name[1:]) if name.startswith("*.") else host == name) and (only in (None, port) or port is None)
+        for name, only in map(_split, patterns)
     )
 
 
+def _names_in_hosts_file() -> set[str]:
+    return {name for line in Path("/etc/hosts").read_text().splitlines() for name in line.partition("#")[0].split()[1:]}
+
+
 class HostPolicy:
-    def __init__(self, spec: WorkerSpec, task: Task) -> None:
-        egress, provider = spec.manifest.egress, spec.manifest.provider
-        self._is_open = egress.mode == "open"
-        # The record may list the provider's host for a runtime's own firewall; that opens nothing here.
-        self._patterns = [host for host in spec.record.allowed_hosts if host != provider.host or host in egress.hosts]
+    """With no task it is that of an image's build, which no allowlist binds."""
+
+    def __init__(self, manifest: Manifest, allowed_hosts: Iterable[str], task: Task | None) -> None:
+        egress, provider = manifest.egress, manifest.provider
+        self._is_open = egress.mode == "open" or task is None
+        self._has_apt = "apt" in egress.registries
+        # The list may have the provider's host for a runtime's own firewall; that opens nothing here.
+        self._patterns = [host for host in allowed_hosts if host != provider.host or host in egress.hosts]
+        self._named = [pattern for pattern in self._patterns if not pattern.startswith("*")]
         self._provider = URL(provider.base_url or "")
         self._task = task
 
-    def allows(self, phase: Phase, host: str, port: int) -> bool:
+    def allow_apt(self, sources: str) -> None:
+        """Allow the hosts in an image's APT_SOURCES. Only the user can name this machine, as by its /etc/hosts."""
+        if self._has_apt:
+            found = _URL_HOST.findall(re.sub("#.*", "", sources.lower()))
+            hosts = [host for host in dict.fromkeys(found) if not is_on_this_machine(_split(host)[0])]
+            self._patterns += hosts
+            self._named += [host for host in hosts if _split(host)[0] in _names_in_hosts_file()]
+
+    def lent_ports(self) -> dict[Endpoint, str]:
+        """The services on this machine's loopback that are named with a port: the name of each, by its address."""
+        return {
+            (host if host.startswith("127.") else "127.0.0.1", port): host
+            for host, port in map(_split, self._named)
+            if port and re.fullmatch(r"127(\.\d+){3}|(.*\.)?localhost", host) and not self._is_provider(host, port)
+        }
+
+    def ports(self) -> Ports:
+        named = {port for _, port in map(_split, self._patterns) if port}
+        return Ports(lent=list(self.lent_ports()), named=sorted({22, 80, 443, *named}))
+
+    def real_name(self, name: str) -> str:
+        if name != THIS_MACHINE:
+            return name
+        return next((own for own in ("localhost", "127.0.0.1") if _matches(self._named, own, None)), name)
+
+    def allows_name(self, phase: Phase, host: str) -> bool:
+        """On some port."""
+        return bool(_HOST_NAME.fullmatch(host)) and self.allows(phase, host, None)
+
+    def allows(self, phase: Phase, host: str, port: int | None) -> bool:
         by_egress = self._is_open or _matches(self._patterns, host, port)
         return by_egress and self._task_allows(phase, host, port) and not self._is_provider(host, port)
 
@@ -57,8 +108,7 @@ class HostPolicy:
         """A wildcard or open egress does not reach this machine's own services, whatever a name resolves to."""
         if not is_on_this_machine(address):
             return True
-        named = _matches((pattern for pattern in self._patterns if not pattern.startswith("*")), host, port)
-        return named and not self._is_provider(address, port)
+        return _matches(self._named, host, port) and not self._is_provider(address, port)
 
     def greets_provider(self, first_bytes: bytes) -> bool:
         """A TLS greeting for the provider, sent to another host. Runta's proxy would add the key to such a call."""
@@ -67,16 +117,16 @@ class HostPolicy:
         is_remote = bool(name) and not is_on_this_machine(name.decode())
         return is_remote and first_bytes.startswith(b"\x16") and server_name in first_bytes.lower()
 
-    def _is_provider(self, host: str, port: int) -> bool:
-        """A tunnel to the provider would be unmetered. One on this machine shares its host with other services."""
+    def _is_provider(self, host: str, port: int | None) -> bool:
+        """A connection to the provider would be unmetered. One on this machine shares its host with other services."""
         if is_on_this_machine(self._provider.host or ""):
             return is_on_this_machine(host) and port == self._provider.port
         return host == self._provider.raw_host
 
-    def _task_allows(self, phase: Phase, host: str, port: int) -> bool:
-        if phase in ("restore", "setup"):
-            return True
+    def _task_allows(self, phase: Phase, host: str, port: int | None) -> bool:
         task = self._task
+        if task is None or phase in ("restore", "setup"):
+            return True
         rules = task.agent if phase == "agent" else task.verifier
         if phase != "agent" and task.verifier.environment:
             task = evolve(task, environment=task.verifier.environment)

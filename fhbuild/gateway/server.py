@@ -10,6 +10,7 @@ from weakref import WeakSet
 from aiohttp import web
 from yarl import URL
 
+from fhbuild.gateway.egress import Router
 from fhbuild.gateway.journal import Journal
 from fhbuild.gateway.policy import HostPolicy, is_on_this_machine
 from fhbuild.gateway.proxy import CHUNK_BYTES, Proxy, Streams
@@ -34,9 +35,11 @@ class Gateway:
             RehearsalUpstream(Rehearsal(task.folder)) if provider.is_rehearsal else ProviderUpstream(provider, key)
         )
         self._model = provider.wire_model
-        self._relay = Relay(spec.manifest, upstream, evidence, key, lambda: self.phase, on_abort)
-        egress_log = Journal(evidence / EGRESS_LOG, self._relay.abort)
-        self._proxy = Proxy(HostPolicy(spec, task), egress_log, lambda: self.phase, self._dial_model_routes)
+        self.relay = Relay(spec.manifest, upstream, evidence, key, lambda: self.phase, on_abort)
+        egress_log = Journal(evidence / EGRESS_LOG, self.relay.abort)
+        policy = HostPolicy(spec.manifest, spec.record.allowed_hosts, task)
+        self.router = Router(policy, egress_log, lambda: self.phase)
+        self._proxy = Proxy(policy, egress_log, lambda: self.phase, self._dial_model_routes)
         self._model_routes: web.Server | None = None
         self._listeners: list[asyncio.Server] = []
         self._connections: WeakSet[asyncio.Transport] = WeakSet()
@@ -44,29 +47,36 @@ class Gateway:
 
     @property
     def turns(self) -> int:
-        return self._relay.turns
+        return self.relay.turns
 
     @property
     def observations(self) -> list[Observation]:
-        return self._relay.observations
+        return self.relay.observations
 
     @property
     def spending(self) -> Spending:
-        return self._relay.spending
+        return self.relay.spending
 
     async def serve(self, sock: socket.socket) -> None:
         """Serve the model routes and the proxy on a listening TCP or Unix socket, until `close`."""
         loop = asyncio.get_running_loop()
         self._listeners.append(await loop.create_server(lambda: _Doorway(self._route), sock=sock, backlog=1024))
 
+    async def attach(self, namespace: int) -> None:
+        """Give a sandbox its way to other hosts. `namespace` is a descriptor of its network namespace."""
+        await self.router.attach(namespace)
+
+    def allow_apt(self, sources: str) -> None:
+        self.router.policy.allow_apt(sources)
+
     def environment(self, host: str, port: int) -> dict[str, str]:
         """The harness's variables, given the address at which it reaches one of the sockets."""
         origin = str(URL.build(scheme="http", host=host, port=port))
-        return self.proxy_environment(host, port) | {
+        return {
             "FH_BASE_URL": f"{origin}/v1",
             "FH_MESSAGES_BASE_URL": origin,
             "FH_MODEL": self._model,
-            "FH_API_KEY": self._relay.stub,
+            "FH_API_KEY": self.relay.stub,
         }
 
     def proxy_environment(self, host: str, port: int) -> dict[str, str]:
@@ -82,7 +92,8 @@ class Gateway:
         """End every call and tunnel, and write their ledger lines."""
         for listener in self._listeners:
             listener.close()
-        await self._relay.close()
+        await self.router.close()
+        await self.relay.close()
         for tunnel in self._tunnels:
             tunnel.cancel()
         for transport in list(self._connections):
@@ -101,7 +112,7 @@ class Gateway:
         tunnel.add_done_callback(self._tunnels.discard)
 
     def _model_protocol(self) -> asyncio.Protocol:
-        self._model_routes = self._model_routes or web.Server(self._relay.handle, access_log=None)
+        self._model_routes = self._model_routes or web.Server(self.relay.handle, access_log=None)
         return self._model_routes()
 
     async def _dial_model_routes(self) -> Streams:

@@ -51,7 +51,7 @@ def make_plan(trial: Trial, port: int, services: list[str], main_images: dict[st
     window = [_read_only(mirror_window(trial), mirrors.MIRRORS)] if manifest.verifier.mirrors else []
     mounts = [_read_only(trial.checkpoint / "prefix", harness.PREFIX), _read_only(instruction, harness.INSTRUCTION)]
     gateway = trial.gateway.environment(HOST, port)
-    direct = dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join([gateway["no_proxy"], *services]))
+    direct = dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join([HOST, "localhost", *services]))
     common = _common_service(manifest, trial.gateway.proxy_environment(HOST, port) | direct)
     variables.resolve(trial.task.environment.env)  # Raises if it names one of the host's.
     filled_in = variables.resolve(verifier_templates(trial.task), manifest.verifier.env)

@@ -1,7 +1,7 @@
 """The `Runtime` protocol on Runta. Planning calls part of it, so the SDK is imported only on first use."""
 
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -62,6 +62,12 @@ class RuntaRuntime:
 
     def _try_of(self, spec: WorkerSpec) -> "RemoteTry":
         return self._try(spec.manifest.runtime, spec.record.name)
+
+    def refusal(self, manifest: Manifest, task: TaskRef) -> str | None:
+        return None
+
+    def prepare_tasks(self, manifest: Manifest, tasks: Sequence[TaskRef], say: Callable[[str], None]) -> None:
+        """Each try pulls its own images."""
 
     def _ready(self, manifest: Manifest) -> CheckpointReceipt:
         receipt = self._checkpoints.get(checkpoint_key(manifest))
