@@ -2,42 +2,67 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 
-from fhbuild.protocols.meter import Meter
-from fhbuild.protocols.wire import Turn
-from fhbuild.records.ledger import Usage
-from fhbuild.records.values import Json, as_text, first_count, table, tables
+from fhbuild.protocols.meter import Meter, joined
+from fhbuild.protocols.wire import Turn, as_written, call_block, content_block, parts_of, result_block, role_of
+from fhbuild.records.transcript import Block, Message, Stop
+from fhbuild.records.values import Json, as_text, table, tables
+
+_STOPS: dict[str, Stop] = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "filtered"}
+
+
+def read_item(item: Json) -> Message:
+    return Message(role_of(item), tuple(map(_block, parts_of(item.get("content")))))
+
+
+def _block(part: Json) -> Block:
+    kind = as_text(part.get("type"))
+    if kind.endswith("thinking"):
+        return Block("reasoning", as_text(part.get("thinking")))
+    if kind.endswith("tool_use"):
+        return call_block(part.get("name"), part.get("input"), part.get("id"))
+    if kind.endswith("tool_result"):
+        return result_block(part.get("content"), part.get("tool_use_id"), is_error=part.get("is_error") is True)
+    return content_block(part)
 
 
 class MessagesMeter(Meter):
+    protocol = "messages"
+    read_item = staticmethod(read_item)
+
+    def __init__(self, streamed: bool) -> None:
+        super().__init__(streamed)
+        self._blocks: dict[str, Json] = {}
+
     def _read(self, event: Json) -> None:
-        self._read_usage(table(event.get("message")).get("usage"))
+        self._read_usage(table(event, "message").get("usage"))
         self._read_usage(event.get("usage"))
-        started = [(event.get("index"), table(event.get("content_block")))]
-        for position, block in [*enumerate(tables(event.get("content"))), *started]:
-            self._count(block)
-            if as_text(block.get("type")).endswith("tool_use"):
-                arguments = json.dumps(block["input"], ensure_ascii=False) if block.get("input") else ""
-                self._read_tool_call(position, block.get("name"), block.get("id"), arguments)
-        delta = table(event.get("delta"))
-        self._count(delta)
-        if "partial_json" in delta:
-            self._read_tool_call(event.get("index"), None, None, delta["partial_json"])
+        for position, block in enumerate(tables(event.get("content"))):
+            self._start(str(position), block)
+        index, delta = str(event.get("index")), table(event, "delta")
+        if block := table(event, "content_block"):
+            self._start(index, block)
+        for name in ("text", "thinking", "signature", "partial_json"):
+            if delta.get(name):
+                self._append(self._blocks.setdefault(index, {"type": name}), name, delta[name])
+        if reason := delta.get("stop_reason") or event.get("stop_reason"):
+            self.stop = _STOPS.get(str(reason), "end")
         self.closed = self.closed or event.get("type") == "message_stop"
         self.complete = self.complete or self.closed or bool(delta.get("stop_reason"))
 
-    def _normalized(self) -> Usage:
-        raw = self.raw_usage
-        fresh = first_count(raw.get("input_tokens"))
-        read = first_count(raw.get("cache_read_input_tokens"))
-        written = first_count(raw.get("cache_creation_input_tokens"))
-        return Usage(
-            input_tokens=None if fresh is None else fresh + (read or 0) + (written or 0),
-            cached_tokens=read,
-            cache_write_tokens=written,
-            output_tokens=first_count(raw.get("output_tokens")),
-            reasoning_tokens=first_count(table(raw.get("output_tokens_details")).get("thinking_tokens")),
-        )
+    def _start(self, index: str, block: Json) -> None:
+        self._blocks[index] = block
+        self.characters += sum(len(as_written(block.get(name) or "")) for name in ("text", "thinking", "name", "input"))
+
+    def reply(self) -> list[Json]:
+        blocks = [joined(block) for block in self._blocks.values()]
+        for block in blocks:
+            if "partial_json" in block:
+                block["input"] = block.pop("partial_json")
+                with suppress(ValueError, RecursionError):  # A call that was cut short stays text.
+                    block["input"] = json.loads(block["input"], parse_constant=lambda name: None)
+        return [{"role": "assistant", "content": blocks}] if blocks else []
 
 
 def message_document(turn: Turn) -> Json:

@@ -1,14 +1,19 @@
-"""Reads a reply as it passes: its usage, its tool calls, and how it ended. Keeps none of its text."""
+"""Reads a reply as it passes: what it says, its usage, and how it ended."""
 
 import json
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 from attrs import evolve
 
 from fhbuild.protocols.request import MAX_TOOLS
-from fhbuild.records.ledger import ToolCall, Usage
-from fhbuild.records.values import Json, as_text, excerpt, first_count, table
+from fhbuild.protocols.usage import Reading, merged, read_usage
+from fhbuild.records.ledger import Protocol, ToolCall, Usage
+from fhbuild.records.transcript import Message, Stop
+from fhbuild.records.values import Json, as_text, excerpt, storable, table
 
+MAX_REPLY_CHARACTERS = 16 << 20
+"""What a stream says past this is counted, and not kept."""
 MAX_DOCUMENT_BYTES = 64 << 20
 """A larger event or unstreamed reply is relayed but not read, so its usage is unknown."""
 
@@ -18,11 +23,14 @@ _decode = json.JSONDecoder(parse_constant=lambda name: None).decode
 class Meter(ABC):
     """A subclass reads one protocol. An unstreamed reply is read as a stream of one event."""
 
+    protocol: ClassVar[Protocol]
+
     def __init__(self, streamed: bool) -> None:
         self.raw_usage: Json = {}
         self.error: Json | None = None
         self.characters = 0
-        """Generated so far."""
+        """Generated so far. Keep-alives and empty pieces add none."""
+        self.stop: Stop | None = None
         self.complete = False
         """The model said all that it had to say."""
         self.closed = False
@@ -30,7 +38,6 @@ class Meter(ABC):
         self._streamed = streamed
         self._unread = bytearray()
         self._data = bytearray()
-        self._calls: dict[str, ToolCall] = {}
 
     def feed(self, chunk: bytes) -> None:
         if len(self._unread) + len(self._data) > MAX_DOCUMENT_BYTES:
@@ -50,15 +57,30 @@ class Meter(ABC):
 
     @property
     def tool_calls(self) -> tuple[ToolCall, ...]:
-        return tuple(self._calls.values())
+        """For the ledger, which is not private, and so without their arguments."""
+        blocks = (block for item in self.reply() for block in self.read_item(item).blocks)
+        calls = [block for block in blocks if block.kind == "tool_call"][:MAX_TOOLS]
+        return tuple(ToolCall(name=excerpt(call.tool), id=excerpt(call.call_id) or None) for call in calls)
 
     @property
     def usage(self) -> Usage | None:
-        usage = self._normalized()
+        return self._reading().usage
+
+    @property
+    def usage_problem(self) -> str | None:
+        """Why the counts do not add up, and `usage` is therefore unknown."""
+        return self._reading().problem
+
+    def _reading(self) -> Reading:
+        reading = read_usage(self.raw_usage, self.protocol)
+        usage = reading.usage
         if not self.complete and self._streamed:
             # What a stream reports before its end is a running count.
-            usage = evolve(usage, output_tokens=None, reasoning_tokens=None)
-        return usage if usage.input_tokens or usage.output_tokens else None
+            is_known = usage is not None and usage.input_tokens
+            return Reading(evolve(usage, output_tokens=None, reasoning_tokens=None) if usage and is_known else None)
+        if usage and usage.output_tokens == 0 and self.characters:
+            return Reading(None, f"it counts no output for a reply of {self.characters} characters")
+        return reading
 
     def _read_line(self, line: bytearray) -> None:
         if line.startswith(b"data:"):
@@ -86,47 +108,33 @@ class Meter(ABC):
 
     def _read_usage(self, usage: object) -> None:
         if isinstance(usage, dict):
-            self.raw_usage = _merged(self.raw_usage, usage)
+            self.raw_usage = merged(self.raw_usage, storable(usage))
 
-    def _read_tool_call(self, position: object, name: object, call_id: object, arguments: object) -> None:
-        self.characters += len(as_text(arguments))
-        known = self._calls.get(str(position))
-        if known or len(self._calls) < MAX_TOOLS:
-            known = known or ToolCall(name="")
-            self._calls[str(position)] = ToolCall(
-                name=known.name or excerpt(name),
-                id=known.id or excerpt(call_id) or None,
-                arguments=excerpt(known.arguments + excerpt(arguments)),
-            )
-
-    def _count(self, part: Json) -> None:
-        for name in ("content", "reasoning", "reasoning_content", "text", "thinking", "delta"):
-            self.characters += len(as_text(part.get(name)))
+    def _append(self, target: Json, name: str, piece: object) -> None:
+        """Add a piece of generated text to a field, which `joined` later turns back into text."""
+        if piece := as_text(piece):
+            self.characters += len(piece)
+            if not isinstance(target.get(name), _Pieces):
+                target[name] = _Pieces([as_text(target.get(name))])
+            if self.characters <= MAX_REPLY_CHARACTERS:
+                target[name].append(piece)
 
     @abstractmethod
     def _read(self, event: Json) -> None: ...
 
     @abstractmethod
-    def _normalized(self) -> Usage: ...
+    def reply(self) -> list[Json]:
+        """What has been said so far, as the items that a harness would send back in its next request."""
+
+    @staticmethod
+    @abstractmethod
+    def read_item(item: Json) -> Message:
+        """One item of a request's history, or of a reply."""
 
 
-def _merged(known: Json, update: Json) -> Json:
-    """Providers repeat and refine usage, so the latest value of each field stands and nothing is added up."""
-    return known | {
-        name: _merged(table(known.get(name)), value) if isinstance(value, dict) else value
-        for name, value in update.items()
-        if value is not None
-    }
+class _Pieces(list[str]):
+    pass
 
 
-def openai_usage(raw: Json, input_key: str, output_key: str) -> Usage:
-    def share(total_key: str, name: str) -> int | None:
-        return first_count(table(raw.get(f"{total_key}_details")).get(name), raw.get(name))
-
-    return Usage(
-        input_tokens=first_count(raw.get(input_key)),
-        cached_tokens=share(input_key, "cached_tokens"),
-        cache_write_tokens=share(input_key, "cache_write_tokens"),
-        output_tokens=first_count(raw.get(output_key)),
-        reasoning_tokens=share(output_key, "reasoning_tokens"),
-    )
+def joined(fields: Json) -> Json:
+    return {name: "".join(value) if isinstance(value, _Pieces) else value for name, value in fields.items()}

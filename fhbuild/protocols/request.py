@@ -1,19 +1,19 @@
 """What a model request asks for, and whether the gateway may pass it on."""
 
 import json
-from itertools import takewhile
+import re
 from typing import Any, Literal
 
 from attrs import frozen
 
-from fhbuild.records.ledger import Protocol, ToolResult
+from fhbuild.records.ledger import Protocol
 from fhbuild.records.manifest import Provider
-from fhbuild.records.values import EXCERPT, Json, as_text, excerpt, first_count, table, tables
+from fhbuild.records.values import EXCERPT, Json, excerpt, first_count, table, tables
 
 Reason = Literal["key", "model", "path", "server_tool", "body", "phase", "ended"]
 
 MAX_TOOLS = 512
-"""How many tools, tool calls or results of one call the ledger names."""
+"""How many tools or tool calls of one call the ledger names."""
 # Any type that is not known to run in the harness is taken to run at the provider.
 CLIENT_TOOL_TYPES = {"function", "custom", "local_shell", "apply_patch", "computer"}
 CLIENT_TOOL_FAMILIES = ("bash_", "text_editor_", "computer_", "memory_")
@@ -58,18 +58,18 @@ class ModelRequest:
     @property
     def tools(self) -> list[Json]:
         """Flat, with each tool's name and schema at its top level, whatever the protocol."""
-        offered = tables(self.body.get("tools")) + tables(self.body.get("functions"))
-        members = [
-            member
-            for tool in offered
-            for member in (tables(tool.get("tools")) if tool.get("type") == "namespace" else [tool])
-        ]
-        return [{**table(tool.get("function") or tool.get("custom")), **tool} for tool in members]
+        return flat_tools(tables(self.body.get("tools")) + tables(self.body.get("functions")))
 
     def check(self, provider: Provider) -> None:
+        self.check_model(provider)
+        self.check_tools(provider)
+
+    def check_model(self, provider: Provider) -> None:
         fallbacks = self.body.get("models") or [provider.wire_model]
         if self.body.get("model") != provider.wire_model or fallbacks != [provider.wire_model]:
             raise Refusal("model", 400, f"this trial may call only the model {provider.wire_model}; use $FH_MODEL")
+
+    def check_tools(self, provider: Provider) -> None:
         hosted = [str(tool.get("type")) for tool in self.tools if not _runs_in_harness(tool)]
         hosted += [name for name in SERVER_TOOL_FIELDS if self.body.get(name) not in (None, [])]
         if hosted and not provider.allow_server_tools:
@@ -84,8 +84,7 @@ class ModelRequest:
             "protocol": self.protocol,
             "model": excerpt(body.get("model")) or None,
             "stream": body.get("stream") is True,
-            "tools_offered": tuple(excerpt(tool.get("name") or tool.get("type")) for tool in self.tools[:MAX_TOOLS]),
-            "tool_results": _latest_results(body)[:MAX_TOOLS],
+            "tools_offered": tuple(map(tool_name, self.tools[:MAX_TOOLS])),
             "thinking": thinking or None,
             "max_output_tokens": first_count(
                 body.get("max_completion_tokens"), body.get("max_output_tokens"), body.get("max_tokens")
@@ -100,22 +99,15 @@ def _runs_in_harness(tool: Json) -> bool:
     return kind in CLIENT_TOOL_TYPES or kind.startswith(CLIENT_TOOL_FAMILIES) or is_local_variant
 
 
-def _latest_results(body: Json) -> tuple[ToolResult, ...]:
-    """The tool results that follow the model's last turn."""
-
-    def is_from_harness(item: Json) -> bool:
-        return item.get("role") != "assistant" and not as_text(item.get("type")).endswith("_call")
-
-    history = tables(body.get("messages") or body.get("input"))
-    latest = list(takewhile(is_from_harness, reversed(history)))[::-1]
-    parts = [part for item in latest for part in (item, *tables(item.get("content")))]
-    return tuple(
-        ToolResult(id=excerpt(call_id) or None, text=_text_of(part.get("content", part.get("output"))))
-        for part in parts
-        if (call_id := part.get("tool_call_id") or part.get("call_id") or part.get("tool_use_id"))
-        or part.get("role") == "tool"
-    )
+def flat_tools(offered: list[Json]) -> list[Json]:
+    members = [
+        member
+        for tool in offered
+        for member in (tables(tool.get("tools")) if tool.get("type") == "namespace" else [tool])
+    ]
+    return [{**table(tool.get("function") or tool.get("custom")), **tool} for tool in members]
 
 
-def _text_of(content: object) -> str:
-    return excerpt(as_text(content) or "\n".join(excerpt(block.get("text")) for block in tables(content)))
+def tool_name(tool: Json) -> str:
+    """The name by which the model calls one of `flat_tools`. A built-in tool has its type, less any version."""
+    return excerpt(tool.get("name")) or re.sub(r"(_use)?_preview.*|_\d{4}.*", "", excerpt(tool.get("type")))

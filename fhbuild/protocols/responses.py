@@ -3,39 +3,69 @@
 import json
 from collections.abc import Iterator
 
-from fhbuild.protocols.meter import Meter, openai_usage
-from fhbuild.protocols.wire import Turn, rendered_usage
-from fhbuild.records.ledger import Usage
+from fhbuild.protocols.meter import Meter, joined
+from fhbuild.protocols.usage import rendered_usage
+from fhbuild.protocols.wire import Turn, as_written, call_block, content_block, parts_of, result_block, role_of
+from fhbuild.records.transcript import Block, Message, Stop
 from fhbuild.records.values import Json, as_text, table, tables
+
+_STOPS: dict[str, Stop] = {"max_output_tokens": "length", "max_tokens": "length", "content_filter": "filtered"}
+_ARGUMENT_FIELDS = ("arguments", "input", "action", "operation", "code", "queries")
+_DELTA_FIELDS = {"function_call": "arguments", "custom_tool_call": "input"}
+
+
+def read_item(item: Json) -> Message:
+    kind = as_text(item.get("type")) or "message"
+    if kind == "message":
+        return Message(role_of(item), tuple(map(content_block, parts_of(item.get("content")))))
+    if kind == "reasoning":
+        parts = parts_of(item.get("content")) or parts_of(item.get("summary"))
+        return Message("assistant", (Block("reasoning", "\n".join(as_text(part.get("text")) for part in parts)),))
+    call_id = item.get("call_id") or item.get("id")
+    if kind.endswith("_call"):
+        # A built-in tool is offered by its type, and called by that type with "_call".
+        name = item.get("name") if kind in _DELTA_FIELDS else kind.removesuffix("_call")
+        arguments = next((item[field] for field in _ARGUMENT_FIELDS if field in item), None)
+        return Message("assistant", (call_block(name, arguments, call_id),))
+    if kind.endswith("_output"):
+        output = item.get("output", item.get("tools"))
+        return Message("tool", (result_block(output, call_id, is_error=item.get("status") == "failed"),))
+    return Message("user", (Block("other", as_written(item)),))
 
 
 class ResponsesMeter(Meter):
+    protocol = "responses"
+    read_item = staticmethod(read_item)
+
+    def __init__(self, streamed: bool) -> None:
+        super().__init__(streamed)
+        self._items: dict[str, Json] = {}
+
     def _read(self, event: Json) -> None:
-        response = table(event.get("response")) if self._streamed else event
+        response = table(event, "response") if self._streamed else event
         self._read_usage(response.get("usage"))
         self._read_error(response.get("error"))
-        self._count(event)
-        if event.get("type") == "response.failed":
+        kind, item = as_text(event.get("type")), table(event, "item")
+        position = str(event.get("output_index", event.get("item_id") or item.get("id") or item.get("call_id")))
+        if kind.endswith(".delta"):
+            begun = self._items.setdefault(position, {"type": "reasoning"} if "reasoning" in kind else {})
+            self._append(begun, _DELTA_FIELDS.get(as_text(begun.get("type")), "content"), event.get("delta"))
+        elif item:
+            self._items[position] = item
+        if output := tables(response.get("output")):
+            self._items = {str(index): each for index, each in enumerate(output)}
+        if output or kind == "response.output_item.done":
+            said = sum(len(block.text) for each in output or [item] for block in read_item(each).blocks)
+            self.characters = max(self.characters, said)
+        if kind == "response.failed":
             self._read_error(self.error or "the response failed")
-        if event.get("type") in ("response.completed", "response.incomplete", "response.failed"):
+        if kind in ("response.completed", "response.incomplete", "response.failed"):
             self.complete = self.closed = True
-        for item in self._finished_items(event, response):
-            position = item.get("call_id") or item.get("id")
-            if as_text(item.get("type")).endswith("_call") and str(position) not in self._calls:
-                arguments = item.get("arguments") or item.get("input")
-                self._read_tool_call(position, item.get("name") or item["type"], position, arguments)
+        if response.get("status") in ("completed", "incomplete") or self.closed:
+            self.stop = _STOPS.get(as_text(table(response, "incomplete_details").get("reason")), "end")
 
-    def _finished_items(self, event: Json, response: Json) -> Iterator[Json]:
-        if event.get("type") == "response.output_item.done":
-            yield table(event.get("item"))
-        for item in tables(response.get("output")):
-            if not self._streamed:
-                for part in tables(item.get("content")):
-                    self._count(part)
-            yield item
-
-    def _normalized(self) -> Usage:
-        return openai_usage(self.raw_usage, "input_tokens", "output_tokens")
+    def reply(self) -> list[Json]:
+        return [joined(item if item.get("type") else {"role": "assistant"} | item) for item in self._items.values()]
 
 
 def response_document(turn: Turn) -> Json:

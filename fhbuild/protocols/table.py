@@ -27,4 +27,6 @@ def render(protocol: Protocol, request: Json, turn: Turn) -> tuple[str, list[byt
         (f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event)}\n\n"
         for event in events(reply, request)
     ]
-    return "text/event-stream", [line.encode() for line in lines] + [b"data: [DONE]\n\n"] * (protocol == "chat")
+    if protocol == "chat":
+        lines.append("data: [DONE]\n\n")
+    return "text/event-stream", [line.encode() for line in lines]

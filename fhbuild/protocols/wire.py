@@ -1,9 +1,20 @@
-"""One model turn as each protocol puts it on the wire, streamed or whole."""
+"""What the protocols have in common: the content of a message, and a turn to be rendered."""
+
+import json
 
 from attrs import field, frozen
 
 from fhbuild.records.ledger import Usage
-from fhbuild.records.values import Json
+from fhbuild.records.transcript import Block, Role
+from fhbuild.records.values import Json, as_text, table, text
+
+_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "assistant": "assistant",
+    "tool": "tool",
+    "function": "tool",
+}
 
 
 @frozen(kw_only=True)
@@ -21,11 +32,46 @@ class Turn:
         return f"call_{self.number:06}"
 
 
-def rendered_usage(usage: Usage, input_key: str, output_key: str) -> Json:
-    return {
-        input_key: usage.input_tokens,
-        f"{input_key}_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": usage.cache_write_tokens},
-        output_key: usage.output_tokens,
-        f"{output_key}_details": {"reasoning_tokens": usage.reasoning_tokens},
-        "total_tokens": (usage.input_tokens or 0) + (usage.output_tokens or 0),
-    }
+def role_of(item: Json) -> Role:
+    return _ROLES.get(as_text(item.get("role")), "user")
+
+
+def as_written(value: object) -> str:
+    """Text as it is, and anything else as JSON. A cache marker is left out, since it is no part of the content."""
+    if isinstance(value, dict) and "cache_control" in value:
+        value = {name: item for name, item in value.items() if name != "cache_control"}
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def parts_of(content: object) -> list[Json]:
+    """Content as a list, whether it came as one or as plain text."""
+    parts = content if isinstance(content, list) else [content]
+    return [part if isinstance(part, dict) else {"text": as_written(part)} for part in parts if part not in (None, "")]
+
+
+def content_block(part: Json) -> Block:
+    """A part that is text or an image. Any other is kept as its JSON."""
+    for name in ("text", "refusal"):
+        if isinstance(part.get(name), str):
+            return Block("text", part[name])
+    source = table(part, "source")
+    url = text(part.get("image_url")) or text(table(part, "image_url").get("url")) or text(source.get("url"))
+    if part.get("type") == "image" and text(source.get("data")):
+        url = f"data:{as_text(source.get('media_type'))};base64,{source['data']}"
+    return Block("image", images=(url,)) if url else Block("other", as_written(part))
+
+
+def result_block(content: object, call_id: object, *, is_error: bool = False) -> Block:
+    blocks = [content_block(part) for part in parts_of(content)]
+    return Block(
+        "tool_result",
+        "\n".join(block.text for block in blocks if block.text),
+        call_id=text(call_id),
+        is_error=is_error,
+        images=tuple(image for block in blocks for image in block.images),
+    )
+
+
+def call_block(name: object, arguments: object, call_id: object) -> Block:
+    written = "" if arguments is None else as_written(arguments)
+    return Block("tool_call", written, tool=as_text(name), call_id=text(call_id))

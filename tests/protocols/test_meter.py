@@ -30,6 +30,10 @@ def metered(protocol, pieces, streamed=True):
     return meter
 
 
+def said(meter):
+    return [block for item in meter.reply() for block in meter.read_item(item).blocks]
+
+
 def split(data, cuts):
     return [data[start:end] for start, end in pairwise([0, *sorted(cut % (len(data) + 1) for cut in cuts), len(data)])]
 
@@ -110,7 +114,10 @@ def test_parallel_tool_calls_are_put_together_from_their_pieces():
         return {"choices": [{"index": 0, "delta": {"tool_calls": [{"index": index, "function": function}]}}]}
 
     events = [piece(0, name="a", arguments='{"x'), piece(1, name="b"), piece(0, arguments='": 1}')]
-    assert metered("chat", sse(*events)).tool_calls == (ToolCall(name="a", arguments='{"x": 1}'), ToolCall(name="b"))
+    meter = metered("chat", sse(*events))
+
+    assert [(block.tool, block.text) for block in said(meter)] == [("a", '{"x": 1}'), ("b", "")]
+    assert meter.tool_calls == (ToolCall(name="a"), ToolCall(name="b"))
 
 
 @given(
@@ -122,12 +129,12 @@ def test_parallel_tool_calls_are_put_together_from_their_pieces():
     st.sampled_from([b"\n", b"\r\n"]),
 )
 def test_a_reply_reads_the_same_however_it_is_split(protocol, stream, counts, command, cuts, newline):
-    fresh, read, written, said, thought = counts
+    fresh, read, written, spoken, thought = counts
     usage = Usage(
         input_tokens=fresh + read + written,
         cached_tokens=read,
         cache_write_tokens=written,
-        output_tokens=said + thought,
+        output_tokens=spoken + thought,
         reasoning_tokens=thought,
     )
     _, pieces = render(protocol, {"stream": stream}, Turn(number=1, usage=usage, tool="sh", arguments={"c": command}))
@@ -135,7 +142,7 @@ def test_a_reply_reads_the_same_however_it_is_split(protocol, stream, counts, co
     meter = metered(protocol, split(b"".join(pieces).replace(b"\n", newline), cuts), stream)
 
     assert (meter.usage, meter.complete, meter.error) == (usage, True, None)
-    assert [(call.name, json.loads(call.arguments)) for call in meter.tool_calls] == [("sh", {"c": command})]
+    assert [(block.tool, json.loads(block.text)) for block in said(meter)] == [("sh", {"c": command})]
 
 
 FIELDS = (
@@ -163,7 +170,8 @@ def test_json_of_any_shape_gives_a_readable_ledger_line(tmp_path_factory, protoc
     assert Rehearsal(tmp_path_factory.getbasetemp()).answer(protocol, request.body, request.tools)[1]
 
 
-def test_memory_does_not_grow_with_a_stream():
+def test_memory_does_not_grow_with_a_stream_past_the_limit(monkeypatch):
+    monkeypatch.setattr("fhbuild.protocols.meter.MAX_REPLY_CHARACTERS", 50_000)
     call = {"index": 0, "function": {"name": "write", "arguments": "x" * 1000}}
     [piece] = sse({"choices": [{"delta": {"content": "x" * 1000, "tool_calls": [call]}}]})
 
@@ -172,7 +180,7 @@ def test_memory_does_not_grow_with_a_stream():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
 
-    assert meter.characters == 4_000_000
+    assert meter.characters == 4_000_000 + len("write")
     assert peak < 200_000
 
 
