@@ -3,6 +3,7 @@
 All of it is private: it is stored under one folder of the try, and shown only on trial pages and in the terminal.
 """
 
+from collections.abc import Sequence
 from typing import Literal
 
 from attrs import field, frozen
@@ -19,6 +20,7 @@ TRAJECTORY = "trajectory.json"
 
 Role = Literal["system", "user", "assistant", "tool"]
 Purpose = Literal["main", "subagent", "side", "compaction"]
+Change = Literal["added", "modified", "deleted"]
 Stop = Literal["end", "length", "filtered"]
 
 _IMAGE_CHARACTERS = 4000
@@ -106,7 +108,7 @@ class Step:
 @frozen(kw_only=True)
 class ChangedFile:
     path: str
-    change: Literal["added", "modified", "deleted"]
+    change: Change
     size: int | None = None
     """In bytes, afterwards."""
     diff: str | None = None
@@ -131,3 +133,14 @@ class Transcript:
     changes: Changes | None = None
     is_partial: bool = False
     """It reached its size limit, or is damaged, so later calls are missing."""
+
+
+def shared_length(one: Sequence[object], other: Sequence[object]) -> int:
+    """How long a start two texts or lists have in common. It compares slices, which is far quicker than a loop."""
+    low, high = 0, min(len(one), len(other))
+    if one[:high] == other[:high]:
+        return high
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if one[low:middle] == other[low:middle] else (low, middle)
+    return low
