@@ -17,7 +17,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import fhbuild
-from fhbuild.gateway.rehearsal.script import SHELL, read_script, shell_step
+from fhbuild.gateway.rehearsal.script import SHELL, read_scripts, shell_call
 from fhbuild.gateway.rehearsal.tools import Tool, finish_command, shell_tool
 from fhbuild.protocols.request import ModelRequest
 from fhbuild.protocols.table import render
@@ -154,10 +154,10 @@ class Provider:
 
     def _script(self, history, offered):
         if self.commands is not None:
-            return [shell_step(command) for command in self.commands]
+            return [shell_call(command) for command in self.commands]
         for instruction in sorted(Path(self.tasks).rglob("instruction.md")):
             if json.dumps(instruction.read_text().strip())[1:-1] in history:
-                return read_script(instruction.parent).steps_for(offered)
+                return read_scripts(instruction.parent)[0].steps_for(offered)
         return []
 
 

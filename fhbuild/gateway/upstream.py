@@ -98,3 +98,8 @@ class RehearsalUpstream(Upstream):
                 yield piece
 
         yield Reply(200, [("Content-Type", content_type)], content_type, chunks())
+
+    def end_agent_phase(self) -> Sequence[Observation]:
+        known = len(self.rehearsal.observations)
+        self.rehearsal.end_agent_phase()
+        return self.rehearsal.observations[known:]
