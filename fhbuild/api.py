@@ -11,8 +11,10 @@ import gc
 from fhbuild.build.cli import GC_THRESHOLD
 from fhbuild.build.command import Command, run_doit
 from fhbuild.build.plan import Plan, plans
+from fhbuild.build.session import Invocation
 from fhbuild.build.status import Status, statuses
 from fhbuild.build.targets import TARGETS
+from fhbuild.config.variants import with_controls
 from fhbuild.errors import ConfigError, FhbuildError
 from fhbuild.records.convert import nearest
 from fhbuild.records.variant import Variant
@@ -22,22 +24,22 @@ __all__ = ["FhbuildError", "Plan", "Status", "Variant", "plan", "run", "status",
 
 def variants(*overrides: str) -> list[Variant]:
     """Each variant's id, folder and manifest. Builds nothing."""
-    return Command([], overrides).session.variants
+    return Invocation(overrides).session.variants
 
 
 def plan(*overrides: str) -> list[Plan]:
-    return plans(Command([], overrides).session)
+    return plans(Invocation(overrides).session)
 
 
 def status(*overrides: str) -> list[Status]:
-    return statuses(Command([], overrides).session)[0]
+    return statuses(Invocation(overrides).session)[0]
 
 
 def run(target: str, *overrides: str) -> list[Variant]:
     """Does what `fhbuild TARGET` does, and raises FhbuildError where that would exit with an error."""
     if target not in TARGETS:
         raise ConfigError(f"{target} is not a target; {nearest(target, TARGETS)}")
-    command = Command([target], overrides, print_errors=False)
+    command = Command([target], overrides, exits=False)
     thresholds = gc.get_threshold()
     gc.set_threshold(GC_THRESHOLD)
     try:
@@ -46,4 +48,5 @@ def run(target: str, *overrides: str) -> list[Variant]:
         gc.set_threshold(*thresholds)
     if command.errors or exit_status:
         raise command.errors[0] if command.errors else FhbuildError(f"doit ended with status {exit_status}")
-    return command.session.variants if command.has_session else []
+    invocation = command.invocation
+    return with_controls(invocation.variants) if invocation.sessions else []

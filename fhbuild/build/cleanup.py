@@ -2,15 +2,18 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from fhbuild.build.session import Session
-from fhbuild.formatting import plural
+from fhbuild.build.session import Invocation, Session
+from fhbuild.formatting import plural, shown
 from fhbuild.records.identity import checkpoint_key
 from fhbuild.records.manifest import Manifest
 from fhbuild.records.tries import Abort, Orders
 from fhbuild.runtimes.protocol import Runtime
+from fhbuild.schedule.checks import CHECKS_FOLDER
 from fhbuild.schedule.pending import Pending, all_pending, collect, discard, find, poll
+from fhbuild.store.files import remove_tree
 from fhbuild.store.locks import lock, try_lock
 from fhbuild.store.runs import read_manifest, stored_runs, trial_name
 from fhbuild.store.tries import is_recorded_valid
@@ -25,22 +28,19 @@ def _runtime(session: Session, pending: Pending) -> Runtime:
 def _collect_finished(session: Session) -> None:
     """Tries that a live command is watching are left to it."""
     for listed in all_pending(session.state):
-        guard = lock(session.state, listed.spec.record.trial_key)
-        if not try_lock(guard):
-            continue
-        try:
-            pending = find(session.state, listed.spec.record.trial_key)
+        key = listed.spec.record.trial_key
+        with _if_idle(session.state, key) as is_idle:
+            pending = find(session.state, key) if is_idle else None
             state = pending and poll(pending, _runtime(session, pending)).state
             if pending and state == "unstarted":
                 discard(session.state, pending, _runtime(session, pending))
             elif pending and state != "running":
                 collect(session.state, pending, _runtime(session, pending))
                 print(f"collected {pending.cell}")
-        finally:
-            guard.release()
 
 
-def stop(session: Session) -> None:
+def stop(invocation: Invocation) -> None:
+    session = invocation.session
     stopped: set[str] = set()
     while running := [
         each for each in all_pending(session.state) if poll(each, _runtime(session, each)).state == "running"
@@ -58,19 +58,43 @@ def _is_unfinished(folder: Path, manifest: Manifest) -> bool:
     return not all(is_recorded_valid(f"{folder}/trials/{name}") for name in names)
 
 
+@contextmanager
+def _if_idle(state: Path, name: str) -> Iterator[bool]:
+    """Whether no command holds that lock. If so, none can take it until the block ends."""
+    guard = lock(state, name)
+    is_idle = try_lock(guard)
+    try:
+        yield is_idle
+    finally:
+        if is_idle:
+            guard.release()
+
+
 def _checkpoints_being_built(session: Session) -> Iterator[str]:
     for path in session.state.glob("locks/checkpoint-*"):
-        guard = lock(session.state, path.name)
-        if try_lock(guard):
-            guard.release()
-        else:
-            yield path.name.removeprefix("checkpoint-")
+        with _if_idle(session.state, path.name) as is_idle:
+            if not is_idle:
+                yield path.name.removeprefix("checkpoint-")
 
 
-def prune(session: Session) -> None:
+def _clear_scratch(state: Path) -> Iterator[str]:
+    """What killed commands left in the state folder."""
+    locks = {path: path.name.removeprefix("fh-").partition("-")[0] for path in state.glob("incoming/*")}
+    locks |= dict.fromkeys(state.glob("export-*"), "export")
+    if not any(all_pending(state)):
+        locks |= {path: f"budget-{path.stem}" for path in state.glob("budgets/*.json")}
+    for path, name in locks.items():
+        with _if_idle(state, name) as is_idle:
+            if is_idle:
+                remove_tree(path)
+                yield f"scratch {shown(path)}"
+
+
+def _prune_runtimes(session: Session) -> Iterator[str]:
     """A checkpoint stays while any run has trials left: a second build might install something else."""
-    _collect_finished(session)
-    runs = {folder: manifest for folder in stored_runs(session.settings.out) if (manifest := read_manifest(folder))}
+    out = session.settings.out
+    folders = (*stored_runs(out), *stored_runs(out / CHECKS_FOLDER))
+    runs = {folder: manifest for folder in folders if (manifest := read_manifest(folder))}
     runs |= {variant.folder: variant.manifest for variant in session.variants if variant.manifest}
     live = [pending.spec.record for pending in all_pending(session.state)]
     keep = {checkpoint_key(manifest) for folder, manifest in runs.items() if _is_unfinished(folder, manifest)}
@@ -78,5 +102,17 @@ def prune(session: Session) -> None:
     runtimes = [session.runtimes.get(kind) for kind in sorted({manifest.runtime.kind for manifest in runs.values()})]
     if session.settings.executor == "ray":
         runtimes += {session.runtimes.of(variant) for variant in session.variants if variant.manifest}
-    removed = [item for runtime in runtimes for item in runtime.prune(keep, {record.name for record in live})]
-    print("\n".join(f"removed {item}" for item in removed) or "Nothing to prune.")
+    for runtime in runtimes:
+        yield from runtime.prune(keep, {record.name for record in live})
+
+
+def prune(invocation: Invocation) -> None:
+    session, removed = invocation.session, list[str]()
+    try:
+        removed += [*_clear_scratch(session.state), *_prune_runtimes(session)]
+        # Second, since filing a try takes room on a disk that may have been full.
+        if any(all_pending(session.state)):
+            _collect_finished(session)
+            removed += _prune_runtimes(session)
+    finally:
+        print("\n".join(f"removed {item}" for item in removed) or "Nothing to prune.")

@@ -2,13 +2,18 @@
 
 import atexit
 import gc
+import io
+import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 from fhbuild import __version__
-from fhbuild.build.targets import TARGETS
+from fhbuild.build.targets import TARGETS, help_for, usage
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
 
 _DOIT_COMMANDS = ("run", "list", "info", "clean", "forget")
 _DOIT_FLAGS = ("-a", "--always-execute", "--all", "-s", "--status", "-p", "--private")
@@ -18,9 +23,20 @@ GC_THRESHOLD = 100_000
 """Nearly all that a command allocates lives to its end, so collecting often, or at exit, only costs time."""
 
 
-def _usage() -> str:
-    lines = ["usage: fhbuild [TARGET] [key=value ...]", "", *(f"  {name:<11} {doc}" for name, doc in TARGETS.items())]
-    return "\n".join([*lines, "", "example: fhbuild report harness=my-harness provider=moonshot"])
+class _Output(io.FileIO):
+    """A reader that has left, as `head` does, neither stops the work nor causes an error."""
+
+    def write(self, data: "ReadableBuffer") -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            return memoryview(data).nbytes
+
+
+def _outlive_the_reader(stream: TextIO) -> TextIO:
+    raw = _Output(stream.fileno(), "w", closefd=False)
+    is_eager = stream.isatty() or stream is sys.stderr or "PYTHONUNBUFFERED" in os.environ
+    return io.TextIOWrapper(io.BufferedWriter(raw), stream.encoding, "replace", line_buffering=is_eager)
 
 
 def _exit(number: int, _frame: object) -> NoReturn:
@@ -38,13 +54,13 @@ def _namespace(words: Sequence[str], overrides: Sequence[str]) -> dict[str, Any]
         signal.signal(number, _exit)
     gc.set_threshold(GC_THRESHOLD)
     atexit.register(gc.freeze)
-    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
-    from fhbuild.build.command import Command, explain
+    from fhbuild.build.command import Command, error_line
 
     try:
-        return Command([word for word in words if word in TARGETS], overrides).namespace()
+        is_run = not set(words) & {*_DOIT_COMMANDS, "help"} - {"run"}
+        return Command([word for word in words if word in TARGETS], overrides, is_run=is_run).namespace()
     except Exception as error:
-        if line := explain(error):
+        if line := error_line(error):
             _refuse(line)
         raise
 
@@ -53,14 +69,17 @@ def dodo() -> dict[str, Any]:
     """The globals of a dodo.py."""
     from doit import doit_cmd
 
+    sys.stdout, sys.stderr = map(_outlive_the_reader, (sys.stdout, sys.stderr))
+
     # doit keeps every key=value word to itself, and has no public way to list them.
     return _namespace(sys.argv[1:], [f"{key}={value}" for key, value in doit_cmd._CMDLINE_VARS.items()])
 
 
 def main() -> int:
+    sys.stdout, sys.stderr = map(_outlive_the_reader, (sys.stdout, sys.stderr))
     arguments = [word for word in sys.argv[1:] if word]
     if {"-h", "--help", "help"} & set(arguments):
-        print(_usage())
+        print("\n\n".join(help_for(word) for word in map(str.lower, arguments) if word in TARGETS) or usage())
         return 0
     if "--version" in arguments:
         print(f"fhbuild {__version__}")

@@ -5,45 +5,52 @@ from pathlib import Path
 
 from attrs import evolve
 
-from fhbuild.compare.controls import comparison_of, comparison_with, with_sweep_controls, write_delta, write_fdevals
+from fhbuild.build.session import Invocation, Session
+from fhbuild.compare.controls import (
+    check_control,
+    comparison_of,
+    comparison_with,
+    with_sweep_controls,
+    write_delta,
+    write_fdevals,
+)
 from fhbuild.compare.fdevals import read_fdevals
 from fhbuild.compare.statistics import fewest_tasks
 from fhbuild.compare.verdicts import MIXED, corrected
-from fhbuild.config.load import load
-from fhbuild.errors import ConfigError
+from fhbuild.errors import ConfigError, FhbuildError
 from fhbuild.evidence.layout import RUN_FILES
 from fhbuild.formatting import plural, printable
-from fhbuild.normalize import scored
 from fhbuild.records.comparison import REHEARSAL, Comparability, Comparison, SideSummary, TaskChange, Verdict
 from fhbuild.records.convert import json_line, unstructure
 from fhbuild.records.identity import digest
 from fhbuild.records.variant import Variant
+from fhbuild.store.scores import read_run
 
 MAX_TASK_LINES = 12
 _IS_A_CONTROL = Verdict(outcome="not_compared", reason="it is a control of this sweep")
 
 
-def compare(variants: Sequence[Variant]) -> bool:
-    """False if `fail_on=regression` finds one."""
+def compare(session: Session) -> None:
+    variants = session.asked_for
     found: dict[Variant, Comparison | None] = {}
     for variant in with_sweep_controls(variants):
         found[variant] = None
         if _has_control(variant):
-            run = scored(variant)
+            run = read_run(variant)
             found[variant] = comparison_of(variant, run)
             if variant.settings.control is None:  # `normalize` knows nothing of a sweep's own controls.
                 write_fdevals(variant, run)
-    return _conclude(found)
+    _conclude(found)
 
 
 def is_fdevals_file(evidence: Path | None) -> bool:
     return evidence is not None and evidence.suffix.lower() == ".json" and evidence.name not in RUN_FILES
 
 
-def compare_file(overrides: Sequence[str]) -> bool:
+def compare_file(invocation: Invocation) -> None:
     """With an fd-evals file as `evidence=`. It holds outcomes and no trials, so no other stage applies to it."""
     found: dict[Variant, Comparison | None] = {}
-    for configuration in load(overrides, Path.cwd()):
+    for configuration in invocation.loader.load(invocation.overrides):
         settings = configuration.settings
         assert settings.evidence is not None
         if settings.control is None:
@@ -60,16 +67,19 @@ def compare_file(overrides: Sequence[str]) -> bool:
         )
         found[variant] = comparison_with(variant, evolve(side, variant_id=identifier))
         write_delta(variant, side)
-    return _conclude(found)
+    _conclude(found)
 
 
 def _has_control(variant: Variant) -> bool:
     return variant.control is not None or variant.settings.control is not None
 
 
-def check_gate(variants: Sequence[Variant]) -> None:
-    """Refuse a gate that could never close, before anything is paid for."""
-    if any(variant.settings.fail_on for variant in variants):
+def check_comparisons(session: Session, *, is_gate: bool) -> None:
+    """Refuse a control that cannot be read, or a gate that could never close, before anything is paid for."""
+    variants = session.asked_for
+    for variant in variants:
+        check_control(variant)
+    if is_gate and any(variant.settings.fail_on for variant in variants):
         compared = list(filter(_has_control, with_sweep_controls(variants)))
         for variant in compared:
             if variant.manifest:
@@ -84,7 +94,7 @@ def _require_power(tasks: int, comparisons: int) -> None:
         )
 
 
-def _conclude(found: dict[Variant, Comparison | None]) -> bool:
+def _conclude(found: dict[Variant, Comparison | None]) -> None:
     verdicts = corrected([comparison.verdict if comparison else _IS_A_CONTROL for comparison in found.values()])
     results = list(zip(found, found.values(), verdicts, strict=True))
     for variant, comparison, verdict in results:
@@ -96,10 +106,9 @@ def _conclude(found: dict[Variant, Comparison | None]) -> bool:
         raise ConfigError(f"provider differs, and {MIXED.reason}; give both sides the same provider=")
     gated = [verdict for variant, comparison, verdict in results if comparison and variant.settings.fail_on]
     if any(verdict.outcome == "worse" for verdict in gated):
-        return False
+        raise FhbuildError("fail_on=regression: the harness is significantly worse than its control")
     for verdict in gated:
         _require_power(verdict.paired_tasks, verdict.comparisons)
-    return True
 
 
 def _document(variant: Variant, comparison: Comparison | None, verdict: Verdict) -> dict[str, object]:

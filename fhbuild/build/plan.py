@@ -1,26 +1,20 @@
 """`plan`: what would run, why, and at what cost. It starts nothing and writes nothing."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from attrs import frozen
 
-from fhbuild.build import steps
-from fhbuild.build.prepare import has_checkpoint
-from fhbuild.build.session import Session
+from fhbuild.build.session import Invocation, Session
+from fhbuild.build.staleness import WHY, listed
 from fhbuild.formatting import dollars, duration, plural, printable, shown
 from fhbuild.records.convert import json_line
-from fhbuild.records.diff import changes
-from fhbuild.records.identity import checkpoint_inputs, checkpoint_key, conditions
-from fhbuild.records.manifest import Manifest
+from fhbuild.records.tries import COMPLETION, Completion
 from fhbuild.records.variant import Variant
 from fhbuild.schedule.agenda import TO_RUN
 from fhbuild.schedule.estimate import Estimate, Range
-from fhbuild.schedule.trials import PlannedTrial
-from fhbuild.store.runs import read_manifest, stored_runs
-
-MAX_NAMES = 4
-RECENT_RUNS = 12
+from fhbuild.store.files import read_record
+from fhbuild.store.runs import read_run_record
 
 
 @frozen(kw_only=True)
@@ -34,76 +28,56 @@ class Plan:
     stale: dict[str, list[str]]
     """Each step that would run, and why."""
     estimate: Estimate
+    refused: dict[str, str]
+    """The tasks that the runtime cannot run, and why. They are not among the trials to run."""
+    older_tries: list[str]
+    """Reused trials that ran with proxy variables, and on `local` without their images."""
 
 
 def plans(session: Session) -> list[Plan]:
-    launches: dict[Variant, list[PlannedTrial]] = {variant: [] for variant in session.variants}
-    for trial in session.agenda.to_launch:
-        launches[trial.variant].append(trial)
-    return [_plan(session, variant, trials) for variant, trials in launches.items()]
+    return [_plan(session, variant) for variant in session.variants]
 
 
-def _plan(session: Session, variant: Variant, launches: list[PlannedTrial]) -> Plan:
-    counts, manifest = Counter(session.agenda.states[variant].values()), variant.manifest
-    stale: dict[str, list[str]] = {}
-    if manifest and any(counts[state] for state in TO_RUN):
-        earlier = _nearest_run(session, variant, manifest)
-        if not has_checkpoint(session, variant, manifest):
-            stale["checkpoint"] = [_why_checkpoint(manifest, earlier)]
-        changed = earlier and _changed(conditions(earlier), conditions(manifest))
-        reasons = Counter(changed or _why_trial(session, trial, earlier) for trial in launches)
-        if reasons:
-            stale["trials"] = [f"{plural(count, 'trial')}: {reason}" for reason, count in reasons.items()]
-    gains_trials = counts["done"] < counts.total()
-    if reasons_to_score := ["its trials change"] if gains_trials else steps.normalize(session, variant).why_stale():
-        stale["normalize"] = reasons_to_score
-    if reasons_to_draw := ["its scores change"] if "normalize" in stale else steps.report(session, variant).why_stale():
-        stale["report"] = reasons_to_draw
+def _plan(session: Session, variant: Variant) -> Plan:
+    counts, refused = Counter(session.agenda.states[variant].values()), _refused(session, variant)
+    planned = session.agenda.launches_of(variant)
+    launches = [trial for trial in planned if trial.task.id not in refused]
+    stages = [stage for stage in WHY if stage != "checkpoint" or any(counts[state] for state in TO_RUN)]
     return Plan(
         variant_id=variant.id,
         folder=shown(variant.folder),
         trials_to_run=len(launches),
-        trials_reused=counts.total() - len(launches) - counts["pending"],
+        trials_reused=counts.total() - len(planned) - counts["pending"],
         trials_running=counts["pending"],
-        stale=stale,
+        stale={stage: reasons for stage in stages if (reasons := WHY[stage](session, variant))},
         estimate=session.scheduler.estimate(launches),
+        refused=refused,
+        older_tries=_older_tries(session, variant),
     )
 
 
-def _nearest_run(session: Session, variant: Variant, manifest: Manifest) -> Manifest | None:
-    """The stored run of this harness that differs least, and of those the latest."""
-    folders = [variant.folder] if (variant.folder / "trials").is_dir() else []
-    folders = folders or [*reversed(stored_runs(session.settings.out, manifest.harness.name))][:RECENT_RUNS]
-    wanted, tasks = conditions(manifest), set(manifest.tasks)
-    return min(
-        filter(None, map(read_manifest, folders)),
-        key=lambda other: (len(changes(conditions(other), wanted)), len(tasks - set(other.tasks))),
-        default=None,
-    )
+def _refused(session: Session, variant: Variant) -> dict[str, str]:
+    trials = {trial.task.id: trial for trial in session.agenda.launches_of(variant)}
+    causes = {name: session.runtimes.of(variant).refusal(each.manifest, each.task) for name, each in trials.items()}
+    return {name: cause for name, cause in causes.items() if cause}
 
 
-def _changed(before: object, after: object) -> str | None:
-    keys = [change.key.removesuffix(".sha256") for change in changes(before, after)]
-    more = f" and {len(keys) - MAX_NAMES} more" if len(keys) > MAX_NAMES else ""
-    return f"{', '.join(keys[:MAX_NAMES])}{more} changed" if keys else None
-
-
-def _why_checkpoint(manifest: Manifest, earlier: Manifest | None) -> str:
-    changed = earlier and _changed(checkpoint_inputs(earlier), checkpoint_inputs(manifest))
-    return changed or f"{checkpoint_key(manifest)} is not built"
-
-
-def _why_trial(session: Session, trial: PlannedTrial, earlier: Manifest | None) -> str:
-    if session.agenda.state_of(trial) == "invalid":
-        return "the last try was invalid"
-    if earlier is None:
-        return "never run"
-    was = next((task for task in earlier.tasks if task.id == trial.task.id), None)
-    if was is None:
-        return "new in the task subset"
-    if was != trial.task:
-        return f"the task {trial.task.id} changed"
-    return "attempts changed" if trial.attempt > earlier.attempts else "not run yet"
+def _older_tries(session: Session, variant: Variant) -> list[str]:
+    shared, states = session.agenda.shared, session.agenda.states[variant]
+    first = next(iter(states), None)
+    runs = shared.folders(first.manifest.harness.name, first.conditions) if first else []
+    if all((record := read_run_record(run)) and record.fhbuild_version for run in runs):
+        return []
+    reused = {
+        trial.name: trial.folder if state == "done" else shared.valid_try(trial, runs)
+        for trial, state in states.items()
+        if state in ("done", "shared")
+    }
+    return [
+        name
+        for name, folder in reused.items()
+        if folder and read_record(folder / COMPLETION, Completion).network == "proxy"
+    ]
 
 
 def _expectation(estimate: Estimate) -> str:
@@ -117,17 +91,33 @@ def _expectation(estimate: Estimate) -> str:
     return f"cost {spread(estimate.usd, dollars)}{gap}, time {spread(estimate.seconds, duration)}"
 
 
-def plan(session: Session) -> None:
-    for each in plans(session):
-        if session.settings.format == "json":
-            print(json_line(each))
-            continue
-        running = f", {each.trials_running} running" if each.trials_running else ""
-        print(f"{each.folder}: {plural(each.trials_to_run, 'trial')} to run, {each.trials_reused} reused{running}")
-        for step in ("checkpoint", "trials", "normalize", "report"):
-            print(printable(f"  {step:<11} {'; '.join(each.stale.get(step, ['nothing to do']))}"))
-    if session.settings.format == "text" and session.agenda.to_launch:
-        total, limit = session.scheduler.estimate(session.agenda.to_launch), session.settings.budget.usd
+def _lines(session: Session, variant: Variant, plan: Plan) -> Iterator[str]:
+    running = f", {plan.trials_running} running" if plan.trials_running else ""
+    yield f"{plan.folder}: {plural(plan.trials_to_run, 'trial')} to run, {plan.trials_reused} reused{running}"
+    if len(session.variants) > 1:
+        yield f"  {'variant':<11} {session.steps.names[variant]}"
+    for stage in WHY:
+        yield f"  {stage:<11} {'; '.join(plan.stale.get(stage, ['nothing to do']))}"
+    for cause in dict.fromkeys(plan.refused.values()):
+        yield f"  {'refused':<11} {cause}"
+    if plan.older_tries and variant.manifest:
+        yield (
+            f"  {'older tries':<11} {listed(plan.older_tries)} ran with proxy variables, and on local with no image; "
+            f"replicate={variant.manifest.replicate + 1} runs them again"
+        )
+
+
+def plan(invocation: Invocation) -> None:
+    session = invocation.session
+    found = plans(session)
+    if session.settings.format == "json":
+        print("\n".join(map(json_line, found)))
+        return
+    for variant, each in zip(session.variants, found, strict=True):
+        print("\n".join(map(printable, _lines(session, variant, each))))
+    refused = {variant: each.refused for variant, each in zip(session.variants, found, strict=True)}
+    if launches := [trial for trial in session.agenda.to_launch if trial.task.id not in refused[trial.variant]]:
+        total, limit = session.scheduler.estimate(launches), session.settings.budget.usd
         verdict = "over" if total.usd and total.usd.expected > limit else "capped at"
         print(
             f"Expected: {_expectation(total)} with {session.scheduler.slots} at a time; {verdict} budget.usd={limit:g}"

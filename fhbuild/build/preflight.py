@@ -52,7 +52,7 @@ def _problems(probe: PlannedTrial, folder: Path) -> Iterator[str]:
     if not result.turns:
         yield "metering: no call reached the gateway; the harness must use $FH_BASE_URL and $FH_API_KEY"
     elif result.input_tokens is None:
-        yield "metering: the provider's replies carried no usage; a stream needs stream_options.include_usage"
+        yield "metering: the provider's replies carried no usage, so no cost could be known"
     lines = (line for log in folder.glob("jobs/*/*/verifier/test-stdout.txt") for line in _lines(log))
     yield from (line.removeprefix(_BROKEN) for line in lines if line.startswith(_BROKEN))
     if result.status != "success":
@@ -67,7 +67,7 @@ def _has_passed(probe: PlannedTrial, folder: Path) -> bool:
     return not any(_problems(probe, folder))
 
 
-def preflight(session: Session, *, is_asked_for: bool) -> None:
+def preflight(session: Session, is_asked_for: bool) -> None:
     """Unasked, it covers only paid trials of the benchmark's own tasks. A probe that has passed is not run again."""
     if is_asked_for:
         trials = [trial for states in session.agenda.states.values() for trial in states]
@@ -83,7 +83,7 @@ def preflight(session: Session, *, is_asked_for: bool) -> None:
         probe = _probe(session, evolve(like, task=next(suites)))
         run_trial(session.scheduler, probe, partial(_has_passed, probe))
         if problem := next(_problems(probe, probe.folder), None):
-            cause = "; ".join(session.scheduler.stop_rules.reasons) or problem
+            cause = "; ".join(session.scheduler.stop_rules.reasons) or session.scheduler.causes.get(probe) or problem
             raise SetupError(f"preflight failed, so no trial was started. {cause} (see {shown(probe.folder)})")
         session.scheduler.settled.discard(probe)
         session.display.say(f"preflight passed: {variant.folder.name} under the {runner} runner")

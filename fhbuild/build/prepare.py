@@ -2,10 +2,13 @@
 
 import json
 import math
-import sys
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
+from pkgutil import resolve_name
 
+from fhbuild import __version__
 from fhbuild.build.session import Session
+from fhbuild.build.staleness import nearest_run, why_checkpoint, why_trials
 from fhbuild.errors import ConfigError
 from fhbuild.harness import harness_config_of
 from fhbuild.records.convert import portable
@@ -15,43 +18,61 @@ from fhbuild.records.tries import now
 from fhbuild.records.variant import Variant
 from fhbuild.runtimes.pool import secret_of
 from fhbuild.runtimes.protocol import Runtime
+from fhbuild.schedule.checks import CheckResults
 from fhbuild.store.locks import lock
-from fhbuild.store.runs import EgressPolicy, RunRecord, open_state, read_run_record, series_key, write_run
+from fhbuild.store.runs import (
+    RUN,
+    EgressPolicy,
+    RunRecord,
+    open_state,
+    read_run_record,
+    series_key,
+    write_git_rules,
+    write_run,
+)
 
 SHORTEST_KEY = 12
 
 
-def warn_of_models(session: Session) -> None:
-    warnings: list[str] = []
-    for manifest in filter(None, (variant.manifest for variant in session.variants)):
-        model, benchmark = manifest.provider.model, manifest.benchmark
-        if not benchmark.holds_model(model):
-            warnings.append(f"{model} is not {benchmark.model}, so this run is not comparable with the baselines")
-        if benchmark.prices.rates_for(model) is None:
-            warnings.append(f"benchmark.prices has no rates for {model}, so its costs will be unknown")
-    for warning in dict.fromkeys(warnings):
-        print(f"WARNING: {warning}", file=sys.stderr)
-
-
-def check(session: Session, manifests: Mapping[Variant, Manifest], *, will_launch: bool) -> None:
-    """Refuse whatever can be refused before anything is built or spent."""
+def validate(
+    session: Session, manifests: Mapping[Variant, Manifest], targets: Sequence[str], *, will_launch: bool
+) -> None:
+    """Refuse whatever can be refused before anything is built or spent, and say why anything is paid for again."""
+    if session.settings.control is not None or "compare" in targets:
+        resolve_name("fhbuild.build.compare:check_comparisons")(session, is_gate="compare" in targets)
     for variant, manifest in manifests.items():
         _check_key(manifest, session.runtimes.of(variant))
-    if will_launch:
+    if will_launch and manifests:
         _check_budget(session)
+    secret_names = {
+        name for each in manifests.values() for name in (each.provider.secret_name, *each.secret_names) if name
+    }
     for variant, manifest in manifests.items():
         runtime = session.runtimes.of(variant)
         if will_launch:
             open_state(session.settings.out)
-            runtime.warm_up({name for each in manifests.values() if (name := each.provider.secret_name)})
+            runtime.warm_up(secret_names)
         runtime.check(manifest, secret_of(manifest))
     open_state(session.settings.out)
+    for variant, manifest in manifests.items() if will_launch else ():
+        _announce(session, variant, manifest)
+
+
+def _announce(session: Session, variant: Variant, manifest: Manifest) -> None:
+    """For paid trials of a harness that has been run here before."""
+    if not manifest.provider.is_rehearsal and session.agenda.launches_of(variant) and nearest_run(variant, manifest):
+        session.display.say(f"{variant.folder.name}: paying for {'; '.join(why_trials(session, variant))}")
+        for reason in why_checkpoint(session, variant):
+            session.display.say(f"  checkpoint: {reason}")
 
 
 def _check_key(manifest: Manifest, runtime: Runtime) -> None:
     provider, key = manifest.provider, secret_of(manifest)
     if provider.secret_name and key is None and not runtime.stores_keys:
         raise ConfigError(f"{provider.secret_name} is not set, and provider={provider.name} needs it; export the key")
+    for name in manifest.secret_names:
+        if not os.environ.get(name):
+            raise ConfigError(f"{name} is not set, and harness.secrets or verifier.secrets names it; export it")
     if key and len(key) >= SHORTEST_KEY and key in json.dumps(portable(manifest)):
         raise ConfigError(f"the configuration holds the value of {provider.secret_name}; use $FH_API_KEY in its place")
 
@@ -65,10 +86,6 @@ def _check_budget(session: Session) -> None:
         )
 
 
-def has_checkpoint(session: Session, variant: Variant, manifest: Manifest) -> bool:
-    return session.runtimes.of(variant).has_checkpoint(manifest)
-
-
 def build_checkpoint(session: Session, variant: Variant, manifest: Manifest) -> None:
     key, runtime = checkpoint_key(manifest), session.runtimes.of(variant)
     with lock(session.state, f"checkpoint-{key}"):
@@ -79,23 +96,37 @@ def build_checkpoint(session: Session, variant: Variant, manifest: Manifest) -> 
             runtime.build_checkpoint(manifest, secret_of(manifest), log)
 
 
+def prepare_tasks(session: Session) -> None:
+    """Make what the tasks run on, such as their images."""
+    for variant in session.variants:
+        tasks = list(dict.fromkeys(trial.task for trial in session.agenda.launches_of(variant)))
+        if tasks and variant.manifest:
+            session.runtimes.of(variant).prepare_tasks(variant.manifest, tasks, session.display.say)
+
+
 def open_runs(session: Session, to_run: Mapping[Variant, Manifest]) -> None:
     """Give each variant its folder. One that is to run must still have the hosts that its earlier trials had."""
+    checks = CheckResults(session.settings.out)
     for variant in session.variants:
-        manifest = variant.manifest
-        if manifest is None or (variant not in to_run and (variant.folder / "run.json").exists()):
-            continue
-        folders = session.agenda.shared.folders(manifest.harness.name, conditions_key(manifest))
-        earlier = [record for run in folders if (run / "trials").is_dir() and (record := read_run_record(run))]
-        if variant in to_run or not earlier:
-            hosts = session.scheduler.hosts[variant] = session.runtimes.of(variant).allowed_hosts(manifest)
-            for record in earlier:
+        if variant.manifest and (variant in to_run or not (variant.folder / RUN).exists()):
+            _open_run(session, variant, variant.manifest, will_run=variant in to_run)
+        write_git_rules(variant.folder)
+        checks.file_with(variant)
+
+
+def _open_run(session: Session, variant: Variant, manifest: Manifest, *, will_run: bool) -> None:
+    folders = session.agenda.shared.folders(manifest.harness.name, conditions_key(manifest))
+    earlier = [record for run in folders if (run / "trials").is_dir() and (record := read_run_record(run))]
+    if will_run or not earlier:
+        hosts = session.scheduler.hosts[variant] = session.runtimes.of(variant).allowed_hosts(manifest)
+        for record in earlier:
+            if record.fhbuild_version:  # Before that, registries stood for other hosts.
                 _check_hosts(hosts, record, manifest)
-        else:
-            hosts = earlier[0].egress_policy.allowed_hosts
-        own = read_run_record(variant.folder)
-        if own is None or own.egress_policy.allowed_hosts != hosts:
-            write_run(variant.folder, manifest, run_record(variant, manifest, hosts))
+    else:
+        hosts = earlier[0].egress_policy.allowed_hosts
+    own = read_run_record(variant.folder)
+    if own is None or (own.egress_policy.allowed_hosts != hosts and not (variant.folder / "trials").is_dir()):
+        write_run(variant.folder, manifest, run_record(variant, manifest, hosts))
 
 
 def _check_hosts(hosts: tuple[str, ...], earlier: RunRecord, manifest: Manifest) -> None:
@@ -125,4 +156,5 @@ def run_record(variant: Variant, manifest: Manifest, hosts: tuple[str, ...]) -> 
         series_key=series_key(manifest),
         rehearsal=manifest.provider.is_rehearsal,
         harness_config=dimensions.to_dict() if dimensions else None,
+        fhbuild_version=__version__,
     )

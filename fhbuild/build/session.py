@@ -1,20 +1,20 @@
 """The parts of one command, put together."""
 
+import sys
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from fhbuild.build.cores import on_all_cores
-from fhbuild.build.stamps import own_evidence
-from fhbuild.config.variants import with_controls
+from fhbuild.build.steps import Steps
+from fhbuild.config.load import Loader
+from fhbuild.config.variants import variants_of, with_controls
+from fhbuild.records.settings import Settings
 from fhbuild.records.variant import Variant
 from fhbuild.runtimes.pool import Runtimes
 from fhbuild.schedule.agenda import Agenda
 from fhbuild.schedule.display import Display
 from fhbuild.schedule.scheduler import Scheduler
 from fhbuild.store.runs import state_folder
-
-TRIALS_WORTH_FORKING = 1000
 
 
 class Session:
@@ -25,21 +25,51 @@ class Session:
         self.state = state_folder(self.settings.out)
         self.runtimes = Runtimes(self.state)
         self.display = Display(show_variants=len(self.variants) > 1, to_stderr=self.settings.format == "json")
-        self.agenda = Agenda(self.variants, self.settings.out)
+        self.agenda = Agenda(self.variants)
         self.scheduler = Scheduler(self.agenda, self.settings, self.runtimes, self.display)
-
-    @cached_property
-    def finished_evidence(self) -> dict[Path, str]:
-        """In a large sweep, the fingerprints of the runs that this command adds nothing to."""
-        finished = {
-            each.folder: len(trials) for each, trials in self.agenda.states.items() if set(trials.values()) == {"done"}
-        }
-        if sum(finished.values()) < TRIALS_WORTH_FORKING:
-            return {}
-        return dict(zip(finished, on_all_cores(own_evidence, list(finished)), strict=True))
+        self.steps = Steps(self.agenda, self.settings)
 
     def close(self) -> None:
-        self.scheduler.closed.set()
-        self.scheduler.budget.close()
+        self.scheduler.close()
         self.display.close()
         self.runtimes.close()
+
+
+class Invocation:
+    """A command line's overrides, resolved no further than its target needs."""
+
+    def __init__(self, overrides: Sequence[str]) -> None:
+        self.overrides = list(overrides)
+        self.loader = Loader(Path.cwd())
+        self.sessions: list[Session] = []
+        """Those that were opened."""
+
+    @cached_property
+    def settings(self) -> Settings:
+        return self.loader.settings(self.overrides)
+
+    @cached_property
+    def variants(self) -> list[Variant]:
+        return variants_of(self.overrides, self.loader)
+
+    @cached_property
+    def session(self) -> Session:
+        session = self.open(self.variants)
+        _warn_of_models(session.variants)
+        return session
+
+    def open(self, variants: Sequence[Variant]) -> Session:
+        self.sessions.append(Session(variants))
+        return self.sessions[-1]
+
+
+def _warn_of_models(variants: Sequence[Variant]) -> None:
+    warnings: list[str] = []
+    for manifest in filter(None, (variant.manifest for variant in variants)):
+        model, benchmark = manifest.provider.model, manifest.benchmark
+        if not benchmark.holds_model(model):
+            warnings.append(f"{model} is not {benchmark.model}, so this run is not comparable with the baselines")
+        if benchmark.prices.rates_for(model) is None:
+            warnings.append(f"benchmark.prices has no rates for {model}, so its costs will be unknown")
+    for warning in dict.fromkeys(warnings):
+        print(f"WARNING: {warning}", file=sys.stderr)

@@ -6,15 +6,16 @@ import os
 import stat
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
-from attrs import frozen
+from attrs import define
 
 import fhbuild
+from fhbuild.records.tries import TRAJECTORY
 from fhbuild.store.files import write_json
 from fhbuild.store.locks import lock
-from fhbuild.store.runs import MANIFEST, RUN
+from fhbuild.store.runs import CHECKS, MANIFEST, RUN
 from fhbuild.store.tries import TRIAL
 
 
@@ -46,8 +47,8 @@ def fingerprint(paths: Iterable[str | Path], skipped: frozenset[str] = frozenset
 
 def own_evidence(run: Path) -> str:
     """trial.json is derived. What an agent wrote is not read, since the ledger has its calls."""
-    paths = (run / name for name in ("trials", "attempts", RUN, MANIFEST))
-    return fingerprint(paths, frozenset({TRIAL, "agent", "artifacts"}))
+    paths = (run / name for name in ("trials", "attempts", RUN, MANIFEST, CHECKS))
+    return fingerprint(paths, frozenset({TRIAL, TRAJECTORY, "agent", "artifacts"}))
 
 
 @cache
@@ -55,11 +56,11 @@ def _code() -> str:
     """In a checkout the code changes without its version."""
     package = Path(fhbuild.__file__).parent
     derivers = ("analysis", "build", "compare", "evidence", "protocols", "records", "report", "scoring")
-    parts = [package / name for name in (*derivers, "formatting.py", "harness.py", "normalize.py")]
+    parts = [package / name for name in (*derivers, "formatting.py", "harness.py", "normalize.py", "store/scores.py")]
     return f"{fhbuild.__version__} {fingerprint(parts, frozenset({'__pycache__'}))}"
 
 
-@frozen(kw_only=True)
+@define(kw_only=True, eq=False, slots=False)
 class Step:
     name: str
     state: Path
@@ -67,12 +68,20 @@ class Step:
     """Plain values, by the name under which `plan` reports a change."""
     outputs: Callable[[], Iterable[str | Path]]
     action: Callable[[], object]
+    trials: int
+    """A measure of its work."""
+    is_first: bool = False
+    """Others of its stage read what it writes."""
+    folder: Path | None = None
+    """What `doit clean` removes."""
 
     @property
     def _stamp(self) -> Path:
         return self.state / "stamps" / f"{self.name}.json"
 
+    @cached_property
     def why_stale(self) -> list[str]:
+        """As of the first time that it is asked."""
         try:
             stamp = json.loads(self._stamp.read_bytes())
         except (OSError, ValueError):
@@ -81,7 +90,7 @@ class Step:
         return [f"{name} changed" for name, value in current.items() if stamp.get(name) != value]
 
     def is_up_to_date(self) -> bool:
-        return not self.why_stale()
+        return not self.why_stale
 
     def run(self) -> None:
         with lock(self.state, self.name):

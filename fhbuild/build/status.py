@@ -4,7 +4,7 @@ from collections import Counter
 
 from attrs import frozen
 
-from fhbuild.build.session import Session
+from fhbuild.build.session import Invocation, Session
 from fhbuild.errors import FhbuildError
 from fhbuild.formatting import dollars, plural, printable, shown
 from fhbuild.records.convert import json_line
@@ -94,7 +94,8 @@ def _print_live(each: LiveTry) -> None:
     print(printable(f"  {each.cell}  {each.state} on {each.runtime} as {each.name}{facts}"))
 
 
-def status(session: Session) -> None:
+def status(invocation: Invocation) -> None:
+    session = invocation.session
     found, others = statuses(session)
     for each in found:
         if session.settings.format == "json":

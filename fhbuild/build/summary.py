@@ -2,13 +2,14 @@
 
 import json
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from fhbuild.build.session import Session
 from fhbuild.errors import FhbuildError
 from fhbuild.formatting import dollars, joined, plural, shown
+from fhbuild.records.identity import checkpoint_key
 from fhbuild.records.variant import Variant
-from fhbuild.report.variant_names import details_of
 from fhbuild.store.scores import audit_lines
 
 MAX_VARIANTS = 12
@@ -17,8 +18,10 @@ MAX_FLAGS = 8
 
 def _score(variant: Variant, candidate: dict[str, Any], detail: str) -> str:
     facts = [f"{candidate['successful']}/{candidate['completed']} passed"]
-    if gap := candidate["expected"] - candidate["completed"]:
+    if gap := candidate["planned"] - candidate["completed"]:
         facts.append(f"{gap} invalid or missing")
+    if candidate["planned"] < candidate["expected"]:
+        facts.append(f"{candidate['planned']} of the benchmark's {candidate['expected']} tasks")
     cost = candidate["display_cost_per_pass"]
     if cost is not None:
         facts.append(f"{dollars(cost)} per pass")
@@ -27,13 +30,12 @@ def _score(variant: Variant, candidate: dict[str, Any], detail: str) -> str:
     return f"{joined(candidate['label'], detail)} ({variant.id}): {' · '.join(facts)}"
 
 
-def summarize(session: Session, *, with_report: bool) -> None:
+def _summarize(session: Session, *, with_report: bool) -> None:
     say = session.display.say
     listed = session.variants[:MAX_VARIANTS]
     candidates = {variant: json.loads((variant.folder / "candidate.json").read_bytes()) for variant in listed}
-    details = details_of({each: each.manifest for each in listed}, lambda each: candidates[each]["label"])
     for variant, candidate in candidates.items():
-        say(_score(variant, candidate, details.get(variant, "")))
+        say(_score(variant, candidate, session.steps.detail_of(variant)))
         say(f"  {shown(variant.folder / ('report/index.html' if with_report else 'candidate.json'))}")
         for line in audit_lines(variant.folder, MAX_FLAGS):
             say(f"  {line}")
@@ -43,19 +45,37 @@ def summarize(session: Session, *, with_report: bool) -> None:
         say(f"Overview: {shown(session.settings.out / 'overview' / 'index.html')}")
 
 
+def closing_lines(session: Session, stages: Sequence[str]) -> None:
+    """Of the stages that were asked for and have ended."""
+    if "checkpoint" in stages:
+        for key in {checkpoint_key(variant.manifest): None for variant in session.variants if variant.manifest}:
+            session.display.say(f"checkpoint {key}: ready")
+    if "normalize" in stages or "report" in stages:
+        _summarize(session, with_report="report" in stages)
+    has_trials_to_tell = session.agenda.outstanding or set(stages) - {"checkpoint", "preflight", "compare"}
+    if has_trials_to_tell and set(stages) - {"checkpoint", "preflight"}:
+        conclude(session)
+
+
 def conclude(session: Session) -> None:
     """Raises if any trial is left without a valid try."""
     planned = sum(map(len, session.agenda.states.values()))
     left, ran = session.scheduler.unsettled(), len(session.scheduler.ran)
     if planned:
         reused = planned - len(left) - len({trial.key for trial in session.scheduler.settled} & session.scheduler.ran)
-        spent = f", {dollars(session.scheduler.budget.spent_usd)} spent" if session.scheduler.budget.spent_usd else ""
+        budget = session.scheduler.budget
+        spent = f", {dollars(budget.spent_usd)} spent" if budget.spent_usd else ""
+        if budget.is_estimate:
+            spent += " by estimate, as some calls had no usage and count as reserved"
         session.display.say(f"{plural(ran, 'trial')} run, {reused} reused{spent}")
     if left:
         counts = Counter("invalid" if trial.folder.is_dir() else "missing" for trial in left)
         facts = " and ".join(f"{count} {state}" for state, count in counts.items())
-        first = next((trial for trial in left if trial.folder.is_dir()), None)
-        cause = "; ".join(session.scheduler.stop_rules.reasons) or (
-            f"see {shown(first.folder / 'trial.json')}" if first else ""
+        scheduler = session.scheduler
+        causes = (
+            f"{each.task.id}: {scheduler.causes[each]} (see {shown(each.folder)})"
+            for each in left
+            if each in scheduler.causes
         )
+        cause = "; ".join(scheduler.stop_rules.reasons) or next(causes, "none was started")
         raise FhbuildError(f"of {plural(planned, 'trial')}, {facts}: {cause}; the same command runs only those")

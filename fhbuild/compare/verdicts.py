@@ -11,7 +11,6 @@ from fhbuild.compare.sides import Side
 from fhbuild.harness import describe_changes
 from fhbuild.records.comparison import Comparability, Comparison, CostComparison, Outcome, TaskChange, Verdict
 from fhbuild.records.results import Baseline, Candidate, Cell
-from fhbuild.scoring.tools import denied_calls
 
 MIXED = Verdict(outcome="not_compared", reason="a rehearsal is compared only with other rehearsals")
 _OPPOSITE: dict[Outcome, Outcome] = {"better": "worse", "worse": "better"}
@@ -133,7 +132,7 @@ def _changes(candidate: Side, control: Side, tasks: Sequence[Pairs]) -> Iterator
             continue
         loser, place = (candidate, 0) if ours < theirs else (control, 1)
         failures = [pair[place] for pair in pairs if not pair[place].success]
-        denials = ((cell, denied_calls(trial, loser.config)) for cell in failures if (trial := loser.trial(cell)))
+        denials = ((cell, trial.denied_calls) for cell in failures if (trial := loser.trial(cell)))
         shown, denied = next(((cell, calls) for cell, calls in denials if calls), (failures[0], ()))
         yield TaskChange(
             id=shown.id,

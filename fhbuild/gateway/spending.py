@@ -35,7 +35,6 @@ class Spending:
         self._waiting: dict[Reservation, float] = {}
         """Since when, in order of arrival."""
         self._waited_seconds = 0.0
-        self.in_flight: dict[int, float] = {}
 
     @property
     def reserved_usd(self) -> float:
@@ -97,15 +96,3 @@ class Spending:
             return None
         ending = "timed out" if timed_out else "ended"
         return Abort(kind="budget", detail=f"the agent {ending} after waiting {waited:.0f} s for room in budget.usd")
-
-    async def wait_for_room(self) -> Abort | None:
-        abort = await self.reserve(reservation := self.reservation())
-        self.release(reservation)
-        return abort
-
-    def cost(self, usage: Usage | None, request_bytes: int, characters: int = 0) -> float:
-        return self._prices.usd(usage or Usage()) or self.reservation(request_bytes).usd
-
-    def charge(self, usd: float) -> Abort | None:
-        self.usd += usd
-        return Abort(kind="cap", detail="limits.trial_usd") if self._cap and self.usd >= self._cap else None

@@ -13,6 +13,9 @@ FORMAT_VERSION = 1
 TRY_RECORD = "try.json"
 COMPLETION = "completion.json"
 CHECKSUMS = "checksums.json"
+TRANSCRIPT = "transcript"
+TRAJECTORY = "trajectory.json"
+"""These two quote prompts and answers, so git and exports leave them out."""
 
 
 def now() -> str:
@@ -35,6 +38,8 @@ class TryRecord:
     rehearsal: bool
     allowed_hosts: tuple[str, ...]
     created_at: str
+    is_check: bool = False
+    """It is part of a `check`, so its agent needs no model."""
 
 
 @frozen(kw_only=True)
@@ -74,6 +79,10 @@ class Completion:
     """What the task ran on. None is not recorded."""
     host_programs: str | None = None
     """A digest of them, where the task ran on the host's own."""
+    translator: str | None = None
+    """What translated the harness's calls, such as "litellm 1.106.2"."""
+    paused_seconds: float = 0.0
+    """How long the agent's clock stood still while the translator started."""
     observations: tuple[Observation, ...] = ()
 
 

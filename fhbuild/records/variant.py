@@ -25,6 +25,8 @@ class Variant:
     """None for imported evidence."""
     control: "Variant | None" = None
     """Set when `control=` names a harness. Any other kind of control is only in `settings.control`."""
+    is_check: bool = False
+    """Its agent is a task's solution, or does nothing; see `schedule.checks`."""
 
     def exported_keys(self) -> dict[str, str]:
         """By variable. An imported run does not say which key it used, so every provider's counts."""

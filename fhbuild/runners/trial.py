@@ -1,6 +1,5 @@
 """What a runner is given, and the seam that it implements."""
 
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -45,14 +44,17 @@ class Trial:
 
     def enter(self, phase: Phase) -> None:
         """The gateway admits model calls only in the agent phase, and applies that phase's network mode."""
+        relay = self.gateway.relay
         if self.gateway.phase == "agent" and phase != "agent":
             # A runner's clock starts a moment before this one.
-            timed_out = time.monotonic() - self._agent_began >= _NEARLY * self.agent_seconds
+            timed_out = relay.clock.now() - self._agent_began >= _NEARLY * self.agent_seconds
+            relay.end_agent_phase(timed_out=timed_out)
             if abort := self.gateway.spending.end_agent_phase(timed_out=timed_out):
                 self.abort(abort)
         self.gateway.phase = phase
         if phase == "agent":
-            self._agent_began = time.monotonic()
+            self._agent_began = relay.clock.now()
+            relay.begin_agent_phase(self.agent_seconds)
             self.agent_started_at = self.agent_started_at or now()
 
     @property

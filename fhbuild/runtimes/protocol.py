@@ -1,6 +1,6 @@
 """The one seam between the controller and wherever trials run."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -21,10 +21,16 @@ class Runtime(Protocol):
     def check(self, manifest: Manifest, secret: str | None) -> None:
         """Raise one clear error if these trials cannot run here, a missing key included. Starts nothing."""
 
+    def refusal(self, manifest: Manifest, task: TaskRef) -> str | None:
+        """Why it cannot run this task, with the fix. Cheap and offline, since `plan` asks."""
+
     def has_checkpoint(self, manifest: Manifest) -> bool: ...
 
     def build_checkpoint(self, manifest: Manifest, secret: str | None, log: Path) -> None:
         """Build and freeze it, or raise SetupError. The caller holds the checkpoint's lock."""
+
+    def prepare_tasks(self, manifest: Manifest, tasks: Sequence[TaskRef], say: Callable[[str], None]) -> None:
+        """Make what these tasks run on, before any trial is paid for. `say` shows a line of progress."""
 
     def allowed_hosts(self, manifest: Manifest) -> tuple[str, ...]:
         """The egress policy's hosts, with its registries looked up where tasks run; sorted."""

@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 
 from fhbuild.records.manifest import Manifest
+from fhbuild.records.tries import TRY_RECORD
 from fhbuild.records.variant import Variant
 from fhbuild.schedule.estimate import Estimator
 from fhbuild.schedule.trials import PlannedTrial, SharedTrials, State, survey
+from fhbuild.store.tries import read_try
 
 TO_RUN: tuple[State, ...] = ("pending", "invalid", "missing")
 
 
 class Agenda:
-    def __init__(self, variants: Sequence[Variant], out: Path) -> None:
+    def __init__(self, variants: Sequence[Variant]) -> None:
+        out = variants[0].folder.parent
         self.variants = variants
         self.shared = SharedTrials(out)
         self.estimator = Estimator(out)
@@ -39,9 +41,13 @@ class Agenda:
             expected = self.estimator.seconds(trial.manifest, trial.task)
             longest[trial.task.id] = max(longest.get(trial.task.id, 0), expected.expected if expected else 0)
 
-        def place(trial: PlannedTrial) -> tuple[bool, bool, int, float, str]:
-            state = self.state_of(trial)
-            return state != "pending", state != "shared", trial.attempt, -longest.get(trial.task.id, 0), trial.task.id
+        def place(trial: PlannedTrial) -> tuple[bool, bool, float, int, float, str]:
+            state, task = self.state_of(trial), trial.task.id
+            # The latest to be invalid goes last, so that a task which halts the run cannot starve the others.
+            tried_at = (
+                (trial.folder / TRY_RECORD).stat().st_mtime if state == "invalid" and read_try(trial.folder) else 0
+            )
+            return state != "pending", state != "shared", tried_at, trial.attempt, -longest.get(task, 0), task
 
         return sorted(trials, key=place)
 
@@ -53,3 +59,20 @@ class Agenda:
             if self.state_of(trial) in ("invalid", "missing"):
                 first.setdefault(trial.key, trial)
         return list(first.values())
+
+    @cached_property
+    def _launches(self) -> dict[Variant, list[PlannedTrial]]:
+        launches: dict[Variant, list[PlannedTrial]] = {variant: [] for variant in self.variants}
+        for trial in self.to_launch:
+            launches[trial.variant].append(trial)
+        return launches
+
+    def launches_of(self, variant: Variant) -> list[PlannedTrial]:
+        return self._launches[variant]
+
+    @cached_property
+    def _unfinished(self) -> set[Variant]:
+        return {trial.variant for trial in self.outstanding}
+
+    def is_finished(self, variant: Variant) -> bool:
+        return variant not in self._unfinished

@@ -6,7 +6,7 @@ import time
 from typing import TYPE_CHECKING
 
 from fhbuild.formatting import dollars, duration, plural, printable
-from fhbuild.records.tries import Abort, Progress
+from fhbuild.records.tries import Progress
 from fhbuild.schedule.trials import PlannedTrial
 
 if TYPE_CHECKING:
@@ -47,11 +47,19 @@ class Display:
 
     def _name(self, trial: PlannedTrial) -> str:
         task = trial.task.id if trial.attempt == 1 else f"{trial.task.id} (attempt {trial.attempt})"
+        if trial.variant.is_check:
+            return f"{task} ({trial.manifest.harness.name})"
         return f"{trial.variant.folder.name} {task}" if self._show_variants else task
 
     def _row(self, trial: PlannedTrial, began: float, progress: Progress) -> tuple[str, ...]:
         elapsed = duration(time.monotonic() - began)
-        return self._name(trial), progress.phase, elapsed, plural(progress.turns, "turn"), _cost(trial, progress.usd)
+        return (
+            self._name(trial),
+            progress.phase,
+            elapsed,
+            plural(progress.turns, "turn"),
+            ("about " if progress.is_estimate else "") + _cost(trial, progress.usd),
+        )
 
     def count(self, finished: int, total: int) -> None:
         self._finished, self._total = finished, max(total, finished)
@@ -73,16 +81,16 @@ class Display:
         with self._lock:
             self._running.pop(trial, None)
 
-    def finish(self, trial: PlannedTrial, result: "TrialResult", abort: Abort | None) -> None:
+    def finish(self, trial: PlannedTrial, result: "TrialResult", cause: str | None) -> None:
         with self._lock:
             self.drop(trial)
             count = f"[{self._finished}/{self._total}]" if trial.home == "trials" else "probe"
             verdict = {"success": "pass", "failure": "fail"}.get(result.status, "invalid")
             facts = [
                 duration(result.duration_seconds) if result.duration_seconds is not None else None,
-                plural(result.turns, "turn") if result.turns else "no metered call",
-                _cost(trial, result.cost_usd) if result.cost_usd is not None else None,
-                f"({why})" if (why := abort.detail if abort else result.error) else None,
+                None if trial.variant.is_check else plural(result.turns, "turn") if result.turns else "no metered call",
+                _final_cost(trial, result),
+                f"({cause})" if cause else None,
             ]
             self.say("  ".join(filter(None, (count, self._name(trial), verdict, *facts))))
 
@@ -119,3 +127,9 @@ class Display:
 
 def _cost(trial: PlannedTrial, usd: float) -> str:
     return dollars(usd) if trial.is_paid else f"{dollars(usd)} rehearsed"
+
+
+def _final_cost(trial: PlannedTrial, result: "TrialResult") -> str | None:
+    if result.cost_usd is not None:
+        return _cost(trial, result.cost_usd)
+    return f"at least {_cost(trial, result.observed_cost_usd)}" if result.observed_cost_usd else None

@@ -8,13 +8,13 @@ from attrs import evolve
 
 from fhbuild.errors import SetupError, TransportError
 from fhbuild.records.reservation import BudgetPrices
-from fhbuild.records.tries import COMPLETION, Abort, Completion, Orders, Progress
+from fhbuild.records.tries import Abort, Orders, Progress
 from fhbuild.runtimes.pool import secrets_of
+from fhbuild.schedule.cause import FiledTry
 from fhbuild.schedule.pending import WORKER_DIED, Pending, collect, discard, find, is_collected, note, poll, spec_of
 from fhbuild.schedule.scheduler import Scheduler
 from fhbuild.schedule.trials import PlannedTrial, holds_valid_try
-from fhbuild.scoring.trial import record_trial
-from fhbuild.store.files import read_record
+from fhbuild.scoring.trial import record_trial, score_trial
 from fhbuild.store.locks import lock, try_lock
 from fhbuild.store.tries import is_recorded_valid, share
 from fhbuild.worker.allowances import Account
@@ -92,8 +92,7 @@ class _Try:
         self.folder = scheduler.state.parent / self.pending.cell
         self.runtime = scheduler.runtimes.get(self.pending.spec.manifest.runtime.kind, self.pending.ray_address)
         self.is_retry = self.folder.exists()
-        self.progress: Progress | None = None
-        """None unless this command saw the try run."""
+        self.was_seen_running = False
         self.if_unfinished = WORKER_DIED
 
     def live(self) -> TryState:
@@ -121,6 +120,7 @@ class _Try:
                 self.scheduler.display.say(f"{self.trial.name}: reattached to its running try")
                 if self.trial.is_paid:
                     self.scheduler.budget.adopt(self.name, self._account(seen.progress))
+                self.was_seen_running = True
                 return "running"
         return "ended"
 
@@ -129,10 +129,10 @@ class _Try:
         if scheduler.stop_rules.forbids(trial) or not self._wait_for_budget():
             return "held_back"
         note(scheduler.state, self.pending)
-        self.progress = Progress()
-        scheduler.display.update(trial, self.progress)
+        self.was_seen_running = True
+        scheduler.display.update(trial, Progress())
         try:
-            while not self.runtime.launch(spec, self._orders(self.progress), secrets_of(trial.manifest)):
+            while not self.runtime.launch(spec, self._orders(Progress()), secrets_of(trial.manifest)):
                 scheduler.display.say_once("waiting for the runtime to have capacity")
                 self._wait(self.runtime.poll_seconds)
                 if scheduler.stop_rules.forbids(trial):
@@ -151,7 +151,7 @@ class _Try:
         pending, sent, pause = evolve(self.pending, was_launched=True), None, self.runtime.poll_seconds
         while True:
             seen = poll(pending, self.runtime)
-            self.progress, orders = seen.progress, self._orders(seen.progress)
+            orders = self._orders(seen.progress)
             self.scheduler.display.update(self.trial, seen.progress)
             if seen.state != "running":
                 return "ended"
@@ -162,17 +162,19 @@ class _Try:
             pause = max(self.runtime.poll_seconds, min(pause * 1.01, SLOWEST_LOCAL_POLL_SECONDS))
 
     def _file(self) -> TryState:
-        scheduler, trial, completion = self.scheduler, self.trial, self.folder / COMPLETION
+        scheduler, trial = self.scheduler, self.trial
         collect(scheduler.state, self.pending, self.runtime, self.if_unfinished)
-        abort = read_record(completion, Completion).abort if completion.exists() else None
-        metered_usd = 0.0
-        if self.folder == trial.folder:  # Else it was launched for another variant, and comes here by sharing.
-            result = record_trial(self.folder, trial.variant)
-            metered_usd = result.observed_cost_usd or 0.0
-            scheduler.record(trial, result, abort)
-        if self.progress:
-            scheduler.stop_rules.observe(trial, abort, turns=self.progress.turns, was_retry=self.is_retry)
-        scheduler.budget.release(self.name, metered_usd=metered_usd, ran_its_course=abort is None)
+        is_own = self.folder == trial.folder  # Else it was launched for another variant, and comes here by sharing.
+        result = (
+            record_trial(self.folder, trial.variant) if is_own else score_trial(self.folder, trial.variant.benchmark)
+        )
+        filed = FiledTry(self.folder, result)
+        scheduler.record(trial, result, filed.cause if result.abort or not result.is_valid else None)
+        if self.was_seen_running:
+            scheduler.stop_rules.take_in(trial, filed, was_retry=self.is_retry)
+        scheduler.budget.release(
+            self.name, metered_usd=result.observed_cost_usd or 0.0, ran_its_course=not result.abort
+        )
         return "filed"
 
     def _account(self, progress: Progress) -> Account:

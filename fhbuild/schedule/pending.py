@@ -4,6 +4,7 @@ The note is on the disk before anything is launched and goes only after the evid
 command can take over at any point.
 """
 
+import os
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,11 +13,12 @@ from attrs import evolve, frozen
 
 from fhbuild.errors import TransportError
 from fhbuild.records.identity import checkpoint_key
-from fhbuild.records.tries import Abort, Poll, TryRecord, WorkerSpec, now
+from fhbuild.records.tries import COMPLETION, Abort, Poll, TryRecord, WorkerSpec, now
 from fhbuild.runtimes.protocol import Runtime
 from fhbuild.schedule.trials import PlannedTrial
 from fhbuild.store.archive import file_digest, unpack
 from fhbuild.store.files import read_record, remove_tree, write_json
+from fhbuild.store.redaction import SHORTEST_NAMED_SECRET, Redactor
 from fhbuild.store.tries import file_try, is_filed, is_recorded_valid, seal, set_aside
 
 FETCHES = 3
@@ -45,6 +47,7 @@ class Pending:
             rehearsal=manifest.provider.is_rehearsal,
             allowed_hosts=hosts,
             created_at=now(),
+            is_check=trial.variant.is_check,
         )
         return cls(
             spec=spec_of(trial, record),
@@ -55,7 +58,7 @@ class Pending:
 
 def spec_of(trial: PlannedTrial, record: TryRecord) -> WorkerSpec:
     manifest = evolve(trial.manifest, tasks=(trial.task,))
-    return WorkerSpec(record=record, manifest=manifest)
+    return WorkerSpec(record=record, manifest=manifest, keeps_transcript=trial.variant.settings.transcripts)
 
 
 def _path(state: Path, key: str) -> Path:
@@ -96,7 +99,11 @@ def collect(state: Path, pending: Pending, runtime: Runtime, if_unfinished: Abor
         staged = incoming / "try"
         staged.mkdir(parents=True)
         has_evidence = if_unfinished.kind != "setup" and _fetch(pending, runtime, incoming / "evidence.tar.gz")
-        seal(staged, record, unpack(incoming / "evidence.tar.gz", staged) if has_evidence else {}, if_unfinished)
+        digests = unpack(incoming / "evidence.tar.gz", staged) if has_evidence else {}
+        if COMPLETION not in digests:  # Its worker died before it had masked anything.
+            values = (os.environ.get(name, "") for name in pending.spec.manifest.secret_names)
+            digests |= Redactor(values, SHORTEST_NAMED_SECRET).mask_folder(staged)
+        seal(staged, record, digests, if_unfinished)
         if cell.parent.name == "trials" and is_recorded_valid(str(cell)):
             # A colleague's result was pulled meanwhile, and the first one stands.
             set_aside(staged, cell, record.name)

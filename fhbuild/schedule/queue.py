@@ -2,23 +2,18 @@
 
 import threading
 from collections import deque
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 
 class Queue:
-    """First come, first served: letting small trials overtake would starve the long ones, which are put first."""
+    """Strictly in order: letting small trials overtake would starve the long ones, which are put first."""
 
-    def __init__(self, capacity: Mapping[str, float]) -> None:
+    def __init__(self, capacity: Mapping[str, float], order: Iterable[Hashable]) -> None:
         self._capacity = capacity
         self._held: dict[Hashable, Mapping[str, float]] = {}
-        self._waiting: deque[Hashable] = deque()
+        self._waiting: deque[Hashable] = deque(order)
         self._changed = threading.Condition()
-
-    def join(self, ticket: Hashable) -> None:
-        with self._changed:
-            if ticket not in self._waiting:
-                self._waiting.append(ticket)
 
     def leave(self, ticket: Hashable) -> None:
         with self._changed:
@@ -38,7 +33,8 @@ class Queue:
     @contextmanager
     def turn(self, ticket: Hashable, demand: Mapping[str, float], *, already_running: bool = False) -> Iterator[None]:
         with self._changed:
-            self.join(ticket)
+            if ticket not in self._waiting:  # A probe, or one that has had its turn before.
+                self._waiting.appendleft(ticket)
             if not already_running:
                 self._changed.wait_for(lambda: self._waiting[0] == ticket and self._fits(demand))
             self._waiting.remove(ticket)

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from fhbuild.records.settings import Settings
-from fhbuild.records.tries import Abort
 from fhbuild.records.variant import Variant
 from fhbuild.runtimes.pool import Runtimes
 from fhbuild.schedule.agenda import Agenda
@@ -39,8 +38,11 @@ class Scheduler:
         """The keys of the trials whose try this command collected."""
         self.settled: set[PlannedTrial] = set()
         """The trials that got a valid try during this command, by running or by sharing."""
+        self.causes: dict[PlannedTrial, str] = {}
+        """Why each try that this command collected was invalid."""
         self._jobs = settings.jobs
-        self._recording = threading.Lock()
+        self._queue: Queue | None = None
+        self._lock = threading.Lock()
 
     def estimate(self, trials: Sequence[PlannedTrial]) -> Estimate:
         return self.agenda.estimator.total(
@@ -55,12 +57,19 @@ class Scheduler:
         running = self.agenda.manifests_to_run().items()
         return min(MAX_JOBS, max((self.runtimes.of(each).slots(manifest) for each, manifest in running), default=1))
 
-    @cached_property
+    @property
     def queue(self) -> Queue:
-        if self._jobs or not hasattr(os, "sched_getaffinity"):
-            return Queue({"trials": self.slots})
+        with self._lock:
+            if self._queue is None:
+                self._queue = Queue({"trials": self.slots} | self._machine(), self.agenda.outstanding)
+                self.display.count(0, self.to_run)
+            return self._queue
+
+    def _machine(self) -> dict[str, float]:
+        if not hasattr(os, "sched_getaffinity"):  # No trial runs on such a machine.
+            return {}
         memory_mb = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2**20
-        return Queue({"trials": self.slots, "cpus": len(os.sched_getaffinity(0)), "memory_mb": memory_mb})
+        return {"cpus": len(os.sched_getaffinity(0)), "memory_mb": memory_mb}
 
     def demand(self, trial: PlannedTrial) -> dict[str, float]:
         """What the trial holds in the queue while it runs."""
@@ -78,13 +87,19 @@ class Scheduler:
         """How many distinct trials need a try."""
         return len({trial.key for trial in self.agenda.outstanding if self.agenda.state_of(trial) != "shared"})
 
-    def record(self, trial: PlannedTrial, result: "TrialResult", abort: Abort | None) -> None:
+    def record(self, trial: PlannedTrial, result: "TrialResult", cause: str | None) -> None:
         """Count a collected try, and show how it ended."""
-        with self._recording:
+        with self._lock:
+            if cause and not result.is_valid:
+                self.causes[trial] = cause
             if trial.home == "trials":
                 self.ran.add(trial.key)
             self.display.count(len(self.ran), self.to_run)
-            self.display.finish(trial, result, abort)
+            self.display.finish(trial, result, cause)
 
     def unsettled(self) -> list[PlannedTrial]:
         return [trial for trial in self.agenda.outstanding if trial not in self.settled]
+
+    def close(self) -> None:
+        self.closed.set()
+        self.budget.close()

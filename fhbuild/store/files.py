@@ -32,9 +32,11 @@ def write_atomically(path: Path, content: str | bytes, *, durable: bool = False)
         raise
 
 
-def write_json(path: Path, value: object, *, durable: bool = False) -> None:
-    """`value` is a record or plain values."""
-    write_atomically(path, json.dumps(unstructure(value), indent=2, allow_nan=False) + "\n", durable=durable)
+def write_json(path: Path, value: object, *, durable: bool = False, unless_same: bool = False) -> None:
+    """`value` is a record or plain values. `unless_same` spares the file's time, which stamps go by."""
+    text = json.dumps(unstructure(value), indent=2, allow_nan=False) + "\n"
+    if not (unless_same and path.is_file() and path.read_bytes() == text.encode()):
+        write_atomically(path, text, durable=durable)
 
 
 def read_record(path: Path, kind: type[T]) -> T:

@@ -3,6 +3,8 @@
 import gzip
 import hashlib
 import json
+import os
+import stat
 import zlib
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import suppress
@@ -13,13 +15,15 @@ from urllib.parse import quote
 
 from attrs import evolve, frozen
 
-from fhbuild.store.archive import MAX_BYTES
+from fhbuild.store.archive import MAX_BYTES, file_digest
 
 T = TypeVar("T")
 
 MARK = b"[redacted]"
 SHORTEST_KEY = 12
 """Anything shorter, such as a local server's "dummy", is also ordinary text."""
+SHORTEST_NAMED_SECRET = 6
+"""For a value that the user has called a secret."""
 _BLOCK = 2**20
 _GZIP = b"\x1f\x8b"
 
@@ -117,6 +121,30 @@ class Redactor:
                 output.write(piece)
                 is_redacted |= has_secret
         return Copy(digest.hexdigest(), is_redacted)
+
+    def mask_folder(self, folder: Path) -> dict[str, str]:
+        """Mask the files in place, or empty one that cannot be. Returns the SHA-256 of each that changed."""
+        changed = {}
+        paths = (Path(home, name) for home, _, names in os.walk(folder) for name in names)
+        for path in [path for path in paths if path.is_file() and not path.is_symlink()] if self._spellings else ():
+            with suppress(PermissionError):  # Nor can it be packed.
+                path.chmod(path.stat().st_mode | stat.S_IRUSR | stat.S_IWUSR)
+                if self._mask_file(path):
+                    changed[path.relative_to(folder).as_posix()] = file_digest(path)
+        return changed
+
+    def _mask_file(self, path: Path) -> bool:
+        if self.hides_a_key(path):
+            path.write_bytes(MARK)
+            return True
+        offset, has_changed, is_owed = 0, False, False
+        with path.open("rb") as reader, path.open("r+b") as writer:
+            for piece, has_secret in self._pieces(reader):
+                if has_secret or is_owed:  # The end of a mask may have been held back for the next piece.
+                    writer.seek(offset)
+                    writer.write(piece)
+                offset, has_changed, is_owed = offset + len(piece), has_changed or has_secret, has_secret
+        return has_changed
 
 
 def _start_of_prefix(data: bytes, secret: bytes) -> int:

@@ -11,11 +11,23 @@ from fhbuild.errors import EvidenceError
 from fhbuild.records.convert import portable, structure
 from fhbuild.records.identity import conditions_key, variant_id
 from fhbuild.records.manifest import Manifest, TaskRef
-from fhbuild.records.tries import FORMAT_VERSION
+from fhbuild.records.tries import FORMAT_VERSION, TRAJECTORY, TRANSCRIPT
 from fhbuild.store.files import read_record, write_atomically, write_json
 
 MANIFEST = "manifest.yaml"
 RUN = "run.json"
+CHECKS = "checks.json"
+_IGNORED = """\
+# Whatever the repository's own rules, a committed run keeps every file
+!*
+.*.part
+# but those that quote prompts and answers.
+/report/trials/
+""" + "".join(
+    f"/{folder}/{name}\n"
+    for folder in ("trials/*", "attempts/*/*", "preflight/*", "preflight/attempts/*/*")
+    for name in (f"{TRANSCRIPT}/", TRAJECTORY)
+)
 QUICK_YAML = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -49,6 +61,8 @@ class RunRecord:
     """Equal for variants that differ only in `replicate`, the subset, the attempts or the prices."""
     rehearsal: bool
     harness_config: dict[str, Any] | None = None
+    fhbuild_version: str | None = None
+    """That which opened the run. None is 0.1.0, whose tries had proxy variables and no images on `local`."""
 
 
 def series_key(manifest: Manifest) -> str:
@@ -87,10 +101,14 @@ def manifest_text(manifest: Manifest) -> str:
     return yaml.dump(manifest_document(manifest), Dumper=_Dumper, sort_keys=False, width=120)
 
 
+def write_git_rules(folder: Path) -> None:
+    for name, text in ((".gitignore", _IGNORED), (".gitattributes", "* -text\n")):
+        if not ((folder / name).is_file() and (folder / name).read_text() == text):
+            write_atomically(folder / name, text)
+
+
 def write_run(folder: Path, manifest: Manifest, record: RunRecord) -> None:
-    # Whatever the repository's own rules, a committed run keeps every file and every byte.
-    write_atomically(folder / ".gitignore", "!*\n.*.part\n")
-    write_atomically(folder / ".gitattributes", "* -text\n")
+    write_git_rules(folder)
     write_atomically(folder / MANIFEST, manifest_text(manifest), durable=True)
     write_json(folder / RUN, record, durable=True)
 

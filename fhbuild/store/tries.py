@@ -5,7 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
-from fhbuild.records.tries import CHECKSUMS, COMPLETION, TRY_RECORD, Abort, Completion, TryRecord
+from fhbuild.records.tries import CHECKSUMS, COMPLETION, TRAJECTORY, TRY_RECORD, Abort, Completion, TryRecord
 from fhbuild.store.archive import file_digest
 from fhbuild.store.files import read_record, remove_tree, write_json
 
@@ -18,13 +18,18 @@ def read_try(folder: Path) -> TryRecord | None:
     return read_record(folder / TRY_RECORD, TryRecord) if (folder / TRY_RECORD).exists() else None
 
 
-def is_recorded_valid(folder: str) -> bool:
-    """What the derived trial.json says: enough to skip a trial, never enough to pay for one."""
+def recorded_status(folder: str) -> str | None:
+    """success or failure, by the derived trial.json: enough to skip a trial, never enough to pay for one."""
     try:
         with open(f"{folder}/{TRIAL}", "rb", buffering=0) as file:
-            return _VALID_STATUS.search(file.read(4096)) is not None
+            found = _VALID_STATUS.search(file.read(4096))
     except OSError:
-        return False
+        return None
+    return found[1].decode() if found else None
+
+
+def is_recorded_valid(folder: str) -> bool:
+    return recorded_status(folder) is not None
 
 
 def earlier_tries(cell: Path) -> Path:
@@ -85,7 +90,8 @@ def share(source: Path, cell: Path, staged: Path) -> None:
     def stage(folder: Path) -> None:
         remove_tree(staged)
         shutil.copytree(folder, staged, symlinks=True, copy_function=_link)
-        (staged / TRIAL).unlink(missing_ok=True)  # It holds the other variant's prices.
+        for derived in (TRIAL, TRAJECTORY):  # They hold the other variant's prices.
+            (staged / derived).unlink(missing_ok=True)
 
     for earlier in sorted(earlier_tries(source).glob("*/")):
         if not is_filed(cell, earlier.name):

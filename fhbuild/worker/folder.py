@@ -3,6 +3,8 @@
 import fcntl
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from attrs import frozen
@@ -11,6 +13,8 @@ from fhbuild.records.tries import Orders, Poll, Progress, WorkerSpec
 from fhbuild.store.archive import file_digest, pack
 from fhbuild.store.content import copy_task
 from fhbuild.store.files import read_record, remove_tree, write_atomically, write_json
+
+BALLAST_BYTES = 2**17
 
 
 @frozen
@@ -49,6 +53,17 @@ class WorkerFolder:
 
     def report(self, progress: Progress) -> None:
         write_json(self.path / "progress.json", progress)
+
+    @contextmanager
+    def room_kept(self) -> Iterator[None]:
+        """Holds some of the disk until the block ends, so that a full one cannot keep a try's last records off it."""
+        ballast = self.path / "ballast"
+        try:
+            with ballast.open("wb") as file:
+                os.posix_fallocate(file.fileno(), 0, BALLAST_BYTES)
+            yield
+        finally:
+            ballast.unlink(missing_ok=True)
 
     def claim(self) -> int | None:
         """A descriptor whose lock says "a worker is alive", or None if the try was ever claimed before."""

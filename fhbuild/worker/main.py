@@ -1,6 +1,7 @@
 """One try's process, from the fork that detaches it to the sealed evidence."""
 
 import asyncio
+import errno
 import gc
 import os
 import platform
@@ -22,6 +23,7 @@ from fhbuild.records.task import read_task
 from fhbuild.records.tries import COMPLETION, Abort, Completion, Orders, Progress, Secrets, WorkerSpec
 from fhbuild.runners.trial import Trial
 from fhbuild.store.files import write_json
+from fhbuild.store.redaction import SHORTEST_NAMED_SECRET, Redactor
 from fhbuild.worker.allowances import orders_without_controller
 from fhbuild.worker.folder import WorkerFolder
 
@@ -35,11 +37,24 @@ TICK_SECONDS = 0.1
 def work(folder: WorkerFolder, secrets: Secrets) -> None:
     folder.evidence.mkdir(exist_ok=True)
     try:
-        completion = asyncio.run(_Worker(folder, secrets).run())
+        with folder.room_kept():
+            completion = asyncio.run(_Worker(folder, secrets).run())
     except FhbuildError as error:
         completion = Completion(abort=Abort(kind="setup", detail=str(error)))
-    write_json(folder.evidence / COMPLETION, completion, durable=True)
+    except OSError as error:
+        completion = Completion(abort=_machine_failed(error))
+    redactor = Redactor(secrets.named.values(), SHORTEST_NAMED_SECRET)
+    redactor.mask_folder(folder.evidence)
+    write_json(folder.evidence / COMPLETION, redactor.masked(completion), durable=True)
     folder.seal()
+
+
+def _machine_failed(error: BaseException) -> Abort:
+    with suppress(OSError):
+        traceback.print_exception(error)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return Abort(kind="disk", detail="the disk is full; free some space, as `fhbuild prune` does")
+    return Abort(kind="worker_died", detail=f"the runner failed with {error!r}; see worker.log")
 
 
 class _Worker:
@@ -97,13 +112,15 @@ class _Worker:
             network=trial.network,
             root_fs=trial.root_fs,
             host_programs=trial.host_programs,
+            translator=trial.gateway.relay.translator_used,
+            paused_seconds=trial.gateway.relay.clock.paused_seconds,
             observations=(*trial.observations, *trial.gateway.observations),
         )
 
     async def _supervise(self, trial: Trial, deadline: float) -> int | None:
-        running = asyncio.create_task(_reset_and_run(trial))
+        running, clock = asyncio.create_task(_reset_and_run(trial)), trial.gateway.relay.clock
         try:
-            while not (running.done() or self.abort or time.monotonic() > deadline):
+            while not (running.done() or self.abort or time.monotonic() - clock.paused_seconds > deadline):
                 self._obey(trial)
                 self._report(trial, trial.gateway.phase)
                 await asyncio.wait([running], timeout=TICK_SECONDS)
@@ -111,14 +128,13 @@ class _Worker:
             was_cut, phase = running.cancel(), trial.gateway.phase
             await asyncio.wait([running])
         if was_cut:
-            trial.enter(phase)  # Cut in its agent phase, the gateway does not wait for the calls in flight.
+            trial.gateway.phase = phase  # Cut in its agent phase, the gateway does not wait for the calls in flight.
             return None if self.abort else WATCHDOG_EXIT_CODE
         error = running.exception()
         if isinstance(error, FhbuildError):
             self._abort(Abort(kind="setup", detail=str(error)))
         elif error:
-            traceback.print_exception(error)
-            self._abort(Abort(kind="worker_died", detail=f"the runner failed with {error!r}; see worker.log"))
+            self._abort(_machine_failed(error))
         return None if error else running.result()
 
     def _obey(self, trial: Trial) -> None:

@@ -181,3 +181,23 @@ def test_a_terminal_gets_the_live_table(rerun):
                 shown += chunk
     assert process.returncode == 0
     assert all(word in shown.decode() for word in ("phase", "turns", "1 running", "report/index.html"))
+
+
+def stale_stages(rerun, *more):
+    listing = rerun.project.run("list", "-s", *rerun.words, *more, program="doit").stdout
+    marks = {line.split()[1]: line[0] for line in listing.splitlines()}
+    return [stage for stage in ("checkpoint", "trials", "normalize", "report") if marks[stage] != "U"]
+
+
+def test_doit_lists_exactly_the_stale_stages_and_says_why(rerun):
+    assert stale_stages(rerun) == []
+    assert "up-to-date" in rerun.project.run("info", "report", *rerun.words, program="doit").stdout
+    assert stale_stages(rerun, "display_rank=true") == ["report"]
+    assert stale_stages(rerun, "label=other") == ["normalize", "report"]
+    tiny.write_task(rerun.project, "t01", "true")
+    assert stale_stages(rerun) == ["trials", "normalize", "report"]
+    why = rerun.project.run("info", "trials", *rerun.words, program="doit", check=False).stdout
+    assert "the task tiny/t01 changed" in why and "no dependencies" not in why
+    rerun.project.write("install.sh", "true; true\n")
+    assert stale_stages(rerun) == ["checkpoint", "trials", "normalize", "report"]
+    assert rerun.project.variants() == [rerun.first]
