@@ -13,6 +13,7 @@ from attrs import define, evolve, field
 from fhbuild.gateway.faults import MAX_READ_CHARACTERS, ProviderError, is_refusal
 from fhbuild.gateway.health import Health, Wait
 from fhbuild.gateway.upstream import Headers, Reply, Upstream, end_to_end
+from fhbuild.protocols.chat import UsageEventFilter
 from fhbuild.protocols.meter import Meter
 from fhbuild.protocols.request import ModelRequest
 from fhbuild.protocols.table import METERS
@@ -34,6 +35,10 @@ def error_response(status: int, message: str) -> web.Response:
     )
 
 
+class UsageOptionRejected(Exception):
+    """The provider does not know `stream_options`, which the gateway added. The harness has been told nothing."""
+
+
 @define(eq=False)
 class Exchange:
     http: web.BaseRequest
@@ -45,6 +50,8 @@ class Exchange:
     health: Health
     was_served: bool
     """Whether the provider has already answered a call of this protocol."""
+    hides_usage: bool
+    """The gateway asked for the stream's usage, and the harness may not expect the event that carries it."""
     on_end: Callable[["Exchange"], None]
     meter: Meter = field(init=False)
     _wait: Wait = field(init=False)
@@ -86,6 +93,7 @@ class Exchange:
             status=self._status,
             seconds=round(time.monotonic() - self._began, 6),
             usage=self.meter.usage,
+            usage_problem=self.meter.usage_problem,
             raw_usage=self.meter.raw_usage or None,
             tool_calls=self.meter.tool_calls,
             fault=fault,
@@ -98,6 +106,7 @@ class Exchange:
         meter = self.meter = METERS[self.request.protocol](streamed)
         outlet = Outlet(self.http, reply.status, self._redacted_headers(reply))
         await outlet.write(b"")
+        usage_filter = UsageEventFilter() if self.hides_usage and streamed else None
         try:
             async for chunk in self.answers.stream(reply.chunks):
                 generated = meter.characters
@@ -109,12 +118,13 @@ class Exchange:
                 if meter.closed:
                     # Before the harness sees the last event, so that its next call finds this one paid for.
                     self._end_as_metered()
-                await outlet.write(chunk)
+                await outlet.write(usage_filter.feed(chunk) if usage_filter else chunk)
         except (aiohttp.ClientError, OSError) as error:
             self._end_as_metered(f"the reply broke off ({_described(error)})")
             outlet.break_off()
         else:
             self._end_as_metered()
+            await outlet.write(usage_filter.finish() if usage_filter else b"")
         return outlet.response
 
     def _end_as_metered(self, break_off: str | None = None) -> None:
@@ -144,6 +154,9 @@ class Exchange:
             self.end("rejected", problem := f"HTTP {reply.status}: {advice}", "lasting")
             return error_response(502, problem)
         words = body.decode(errors="replace")
+        if self.hides_usage and reply.status in (400, 422) and re.search("stream_options|include_usage", words):
+            self.end("rejected", f"HTTP {reply.status}: {words}")
+            raise UsageOptionRejected
         has_retry_after = any(name.lower().startswith("retry-after") for name, _ in reply.headers)
         fault = self._fault(reply.status, words, has_retry_after=has_retry_after)
         self.end("rejected", f"HTTP {reply.status}{self._route_advice(reply.status, words)}: {words}", fault)

@@ -10,10 +10,12 @@ from aiohttp import web
 from attrs import evolve
 
 from fhbuild.gateway.clock import AgentClock
-from fhbuild.gateway.exchange import Exchange, error_response
+from fhbuild.gateway.exchange import Exchange, UsageOptionRejected, error_response
 from fhbuild.gateway.health import Health
 from fhbuild.gateway.journal import Journal
+from fhbuild.gateway.rules import with_usage_asked
 from fhbuild.gateway.spending import Spending
+from fhbuild.gateway.transcript import Recorder
 from fhbuild.gateway.upstream import Upstream
 from fhbuild.protocols.request import ModelRequest, Refusal
 from fhbuild.records.ledger import LEDGER, Call, Phase, Protocol
@@ -41,7 +43,9 @@ class Relay:
         secret: str,
         phase: Callable[[], Phase],
         on_abort: Callable[[Abort], None],
+        transcript: Recorder | None = None,
     ) -> None:
+        self.transcript = transcript or Recorder(evidence, Redactor([]), "", keeps=False)
         self.stub = f"fh-stub-{secrets.token_hex(16)}"
         self.spending = Spending(manifest)
         self.clock = AgentClock()
@@ -57,6 +61,7 @@ class Relay:
         self._handlers: set[asyncio.Task[web.StreamResponse]] = set()
         self._served: set[Protocol | None] = set()
         self._watcher: asyncio.Task[None] | None = None
+        self._asks_for_usage = True
         self._aborted = self._closing = False
 
     def abort(self, abort: Abort | None) -> None:
@@ -93,6 +98,8 @@ class Relay:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         await self._upstream.close()
+        self.transcript.close()
+        self.observations += self.transcript.observations
         self._take_verdict(timed_out=False)
 
     async def _answer(self, http: web.BaseRequest) -> web.StreamResponse:
@@ -100,15 +107,23 @@ class Relay:
         try:
             request = await self._read(http)
             call = evolve(call, **request.facts())
-            request.check(self._provider)
+            request.check_model(self._provider)
+            request.check_tools(self._provider)
             self._check_open()
-            return await self._send(http, request, call)
+            if self._asks_for_usage and (asking := with_usage_asked(request)) is not request:
+                try:
+                    return await self._send(http, asking, call, hides_usage=True)
+                except UsageOptionRejected:
+                    self._asks_for_usage = False
+            return await self._send(http, request, call, hides_usage=False)
         except Refusal as refusal:
             refused = evolve(call, outcome="refused", status=refusal.status, refusal=refusal.reason, error=str(refusal))
             self._ledger.append_some(refusal.reason, evolve(refused, id=next(self._ids)))
             return error_response(refusal.status, str(refusal))
 
-    async def _send(self, http: web.BaseRequest, request: ModelRequest, call: Call) -> web.StreamResponse:
+    async def _send(
+        self, http: web.BaseRequest, request: ModelRequest, call: Call, *, hides_usage: bool
+    ) -> web.StreamResponse:
         """Reserve the call's cost, write it down, and only then pass it on."""
         reservation = self.spending.reservation(len(request.raw), call.max_output_tokens)
         try:
@@ -119,7 +134,10 @@ class Relay:
             if self._aborted:
                 return error_response(400, "the call cannot be recorded, so it was not sent")
             was_served = request.protocol in self._served
-            exchange = Exchange(http, request, call, *self._redactors, self._health, was_served, self._settle)
+            exchange = Exchange(
+                http, request, call, *self._redactors, self._health, was_served, hides_usage, self._settle
+            )
+            self.transcript.sent(call.id, request)
             self._open[exchange] = reservation
             self._watcher = self._watcher or asyncio.create_task(self._watch())
             return await exchange.run(self._upstream)
@@ -156,6 +174,7 @@ class Relay:
     def _settle(self, exchange: Exchange) -> None:
         call, reservation = exchange.call, self._open.pop(exchange)
         self._ledger.append(call)
+        self.transcript.ended(call.id, exchange.meter)
         if call.outcome == "served":
             self.turns += 1
             self._served.add(call.protocol)

@@ -34,7 +34,7 @@ class ToolCall:
     name: str
     id: str | None = None
     arguments: str = ""
-    """The start of the JSON text."""
+    """The start of the JSON text, in ledgers of version 0.1 only."""
 
 
 @frozen(kw_only=True)
@@ -66,7 +66,7 @@ class Call:
     tools_offered: tuple[str, ...] = ()
     tool_calls: tuple[ToolCall, ...] = ()
     tool_results: tuple[ToolResult, ...] = ()
-    """Results of the previous call's tools, as this request carried them."""
+    """Results of the previous call's tools, as this request carried them. In ledgers of version 0.1 only."""
     thinking: dict[str, Any] | None = None
     max_output_tokens: int | None = None
     refusal: Literal["key", "model", "path", "server_tool", "body", "phase", "ended"] | None = None

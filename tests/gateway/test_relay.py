@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from fhbuild.records.ledger import LEDGER, Call, ToolResult
+from fhbuild.records.ledger import LEDGER, Call
 from tests.gateway.rig import PATHS, running, sse, wait_until
 from tests.provider import KEY, USAGE, USD_PER_CALL, Provider, Raw, error_reply
 
@@ -23,7 +23,7 @@ def test_each_protocol_is_metered(rig, protocol, stream):
     assert (status, call.outcome, call.protocol, call.stream, call.usage) == (200, "served", protocol, stream, USAGE)
     assert (call.tools_offered, call.max_output_tokens) == (("bash",), 99)
     assert call.thinking == {"thinking": {"type": "disabled"}}
-    assert [(tool.name, json.loads(tool.arguments)) for tool in call.tool_calls] == [("bash", {"command": "true"})]
+    assert [tool.name for tool in call.tool_calls] == ["bash"]
     assert (rig.gateway.turns, rig.gateway.spending.usd) == (1, pytest.approx(USD_PER_CALL))
 
 
@@ -145,29 +145,29 @@ def test_server_tools_can_be_allowed_and_are_then_on_record(provider, tmp_path):
         assert rig.calls[0].tools_offered == ("web_search",)
 
 
-@pytest.mark.parametrize(
-    ("protocol", "history"),
-    [
-        ("chat", lambda n: [{"role": "assistant"}, {"role": "tool", "tool_call_id": n, "content": n * 900}]),
-        (
-            "responses",
-            lambda n: [
-                {"type": "function_call", "call_id": n},
-                {"type": "function_call_output", "call_id": n, "output": n * 900},
-            ],
-        ),
-        (
-            "messages",
-            lambda n: [
-                {"role": "assistant"},
-                {"role": "user", "content": [{"tool_use_id": n, "content": [{"type": "text", "text": n * 900}]}]},
-            ],
-        ),
-    ],
-)
-def test_the_ledger_has_the_start_of_the_latest_tool_results(rig, protocol, history):
-    rig.ask(protocol, **{"input" if protocol == "responses" else "messages": history("a") + history("b")})
-    assert rig.calls[0].tool_results == (ToolResult(id="b", text="b" * 500),)
+@pytest.mark.parametrize("options", [None, {"include_usage": False, "other": 1}, {"include_usage": True}])
+def test_usage_is_asked_for_and_reaches_only_a_harness_that_asked(rig, provider, options):
+    usage = {"choices": [], "usage": END["usage"]}
+    provider.reply = lambda request: Raw(sse(TEXT, usage, "[DONE]"))
+
+    _, body = rig.ask(stream=True, user="caf\xe9 \ud83d", **({"stream_options": options} if options else {}))
+
+    [request], was_asked = provider.requests, options == {"include_usage": True}
+    assert request.body["stream_options"] == (options or {}) | {"include_usage": True}
+    assert request.body["user"] == "caf\xe9 \ud83d"
+    assert body == b"".join(sse(TEXT, usage, "[DONE]") if was_asked else sse(TEXT, "[DONE]"))
+    assert rig.calls[0].usage.output_tokens == 3
+
+
+def test_a_provider_that_rejects_the_usage_option_is_asked_without_it(rig, provider):
+    unknown = error_reply(422, message="stream_options: Extra inputs are not permitted")
+    provider.reply = lambda request: unknown if "stream_options" in request.body else None
+
+    assert [rig.ask(stream=True)[0] for _ in range(2)] == [200, 200]
+    rig.end()
+
+    assert [call.outcome for call in rig.calls] == ["rejected", "served", "served"]
+    assert (rig.aborts, rig.gateway.observations) == ([], [])
 
 
 def echoes_of_the_key():
