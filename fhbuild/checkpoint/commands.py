@@ -7,7 +7,8 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from fhbuild.checkpoint.harness import OTHER_COMMANDS, OWN_COMMANDS, PREFIX
+from fhbuild.checkpoint.harness import OTHER_COMMANDS, OWN_COMMANDS
+from fhbuild.checkpoint.toolchain import PREFIX, within
 from fhbuild.store.files import remove_tree
 
 _FOLDERS = ("bin", "python/bin", "node/bin")
@@ -16,7 +17,7 @@ _NODE_SCRIPT = re.compile(rb"#!\s*/usr/bin/env\s+(?:-S\s+)?node\b([^\r\n]*)")
 
 
 def listed(prefix: Path) -> set[str]:
-    folders = (name for name in _FOLDERS if _on_host(prefix, name) == prefix / name)
+    folders = (name for name in _FOLDERS if within(prefix, name) == prefix / name)
     return {f"{name}/{path.name}" for name in folders for path in (prefix / name).glob("*")}
 
 
@@ -50,17 +51,9 @@ def _of_dependencies(prefix: Path) -> Iterator[str]:
 
 def _node_options(prefix: Path, command: str) -> str | None:
     """For a script that would look for `node` on PATH, and there find the task's or none."""
-    path = _on_host(prefix, command)
+    path = within(prefix, command)
     if not (path and path.is_file() and (prefix / "node").is_dir()):
         return None
     with path.open("rb") as file:
         script = _NODE_SCRIPT.match(file.read(256))
     return script[1].decode() if script else None
-
-
-def _on_host(prefix: Path, name: str) -> Path | None:
-    """Where a path leads once the prefix is mounted. None: out of the prefix."""
-    path = Path(os.path.realpath(prefix / name))
-    if path.is_relative_to(PREFIX):
-        path = Path(os.path.realpath(prefix / path.relative_to(PREFIX)))
-    return path if path.is_relative_to(prefix) else None

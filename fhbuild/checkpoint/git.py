@@ -1,10 +1,13 @@
 """Cloning with the host's git, its settings and its credentials. None of those is written into the clone."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
+from fhbuild.checkpoint.variables import LOGIN
 from fhbuild.errors import SetupError
+from fhbuild.store.files import log_tail
 
 _OF_ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 
@@ -28,9 +31,15 @@ def git(log: Path, *words: str | Path) -> str | None:
     return None if result.returncode else result.stdout.strip()
 
 
+def _cause(log: Path) -> str:
+    """git follows the cause with lines of advice."""
+    fatal = re.findall(r"^fatal: (.*)", log.read_text(errors="replace")[-2000:], re.MULTILINE)
+    return LOGIN.sub("", " ".join(fatal[-2:]) or log_tail(log))
+
+
 def clone(repo: str, commit: str, target: Path, log: Path) -> None:
     if git(log, "clone", "--no-checkout", "--no-local", "--template=", "--", repo, target) is None:
-        raise SetupError(f"{repo} cannot be cloned; check the address and git's credentials, and see {log}")
+        raise SetupError(f"{repo} cannot be cloned ({_cause(log)}); check the address and git's credentials")
     wanted = ("-C", target, "rev-parse", "--verify", "--quiet", f"{commit}^{{commit}}")
     if git(log, *wanted) is None:
         git(log, "-C", target, "fetch", "origin", commit)  # It may be on no branch, as a pull request's is.
@@ -40,4 +49,4 @@ def clone(repo: str, commit: str, target: Path, log: Path) -> None:
         raise SetupError(f"{repo} has no commit {commit}; push it, or correct the pin")
     for step in (("reset", "--quiet", "--hard", found), ("submodule", "update", "--init", "--recursive")):
         if git(log, "-C", target, *step) is None:
-            raise SetupError(f"{repo} cannot be checked out at {commit}; see {log}")
+            raise SetupError(f"{repo} cannot be checked out at {commit} ({_cause(log)}); see {log}")

@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Mapping
 
+from fhbuild.checkpoint.shield import note_command
 from fhbuild.checkpoint.toolchain import PREFIX, toolchain_variables
 from fhbuild.harness import dimension_variables
 from fhbuild.records.manifest import Manifest
@@ -17,6 +18,7 @@ __all__ = [
     "PREFIX",
     "harness_command",
     "harness_variables",
+    "prelude",
     "service_command",
 ]
 
@@ -39,9 +41,14 @@ def harness_variables(manifest: Manifest, gateway: Mapping[str, str]) -> dict[st
     }
 
 
+def prelude(manifest: Manifest) -> str:
+    """For bash, before any command of the harness's: puts its commands on PATH and shields its interpreters."""
+    return f"{_PATH}; {note_command([*manifest.harness.env, *manifest.harness.secrets])}"
+
+
 def harness_command(manifest: Manifest) -> str:
-    """For bash."""
-    return f"{_PATH}\n{manifest.harness.run}"
+    """The harness's `run`, for bash."""
+    return f"{prelude(manifest)}\n{manifest.harness.run}"
 
 
 def service_command(manifest: Manifest) -> str | None:
@@ -50,7 +57,7 @@ def service_command(manifest: Manifest) -> str | None:
     if topology.kind != "runtime-service":
         return None
     seconds = math.ceil(topology.health_timeout_seconds)
-    return f"""{_PATH}
+    return f"""{prelude(manifest)}
 set -m
 bash -c {shlex.quote(topology.start or "")} </dev/null >>{LOGS}/service.log 2>&1 &
 service=$!

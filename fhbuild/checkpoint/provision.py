@@ -1,14 +1,17 @@
 """Making a checkpoint's folder, on the machine where its trials will run."""
 
 import shutil
+import subprocess
 from pathlib import Path
 
+from attrs import evolve
+
 from fhbuild import __version__
-from fhbuild.checkpoint import corpus, git, mirrors, runners
+from fhbuild.checkpoint import corpus, git, mirrors, runners, shield
 from fhbuild.checkpoint.install import install
-from fhbuild.checkpoint.toolchain import uses_host_python
+from fhbuild.checkpoint.toolchain import DEFAULT_PYTHON, PORTABLE, prefix_of, uses_host_python
 from fhbuild.records.identity import checkpoint_key
-from fhbuild.records.manifest import Harness, Manifest, generic_image
+from fhbuild.records.manifest import Harness, Manifest, Verifier, generic_image
 from fhbuild.records.tries import FORMAT_VERSION, now
 from fhbuild.sandbox import Interpreter, release
 from fhbuild.store.content import copy_source
@@ -26,10 +29,20 @@ def build(manifest: Manifest, folder: Path, log: Path, *, clone: Path | None = N
     log.touch()
     try:
         write_json(staging / "manifest.json", _fill(manifest, staging, log, clone), durable=True)
+        # Whatever the umask: a task's agent or verifier may run as any user.
+        subprocess.run(["chmod", "-R", "a+rX", "--", *staging.glob("*/")], check=False, capture_output=True)
         remove_tree(folder)
         staging.rename(folder)
     finally:
         remove_tree(staging)
+
+
+def complete(manifest: Manifest, folder: Path, log: Path, *, on_images: bool) -> None:
+    """Adds what a checkpoint lacks, and leaves what it froze as it is. The caller holds the checkpoint's lock."""
+    shield.install(folder.resolve() / "prefix")
+    if not prefix_of(folder, on_image=on_images).exists():
+        harness = evolve(manifest.harness, toolchain=evolve(manifest.harness.toolchain, python=DEFAULT_PYTHON))
+        build(evolve(manifest, harness=harness, corpora=(), verifier=Verifier()), folder / PORTABLE, log)
 
 
 def _fill(manifest: Manifest, folder: Path, log: Path, clone: Path | None) -> dict[str, object]:

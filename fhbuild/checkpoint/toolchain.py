@@ -1,6 +1,7 @@
 """The interpreters that a harness's install brings with it."""
 
 import json
+import os
 import re
 from pathlib import Path
 
@@ -12,6 +13,9 @@ from fhbuild.records.manifest import Harness, Manifest, Toolchain
 from fhbuild.sandbox import Interpreter
 
 PREFIX = "/opt/fh"
+SHIELD = ".shield"
+PORTABLE = "portable"
+"""The folder, in a checkpoint that borrows the host's Python, of the same install with a Python of its own."""
 ANY_PYTHON = "3"
 DEFAULT_PYTHON = "3.12"
 DEFAULT_NODE = "24"
@@ -48,6 +52,25 @@ def host_interpreters(checkpoint: Path) -> list[Interpreter]:
     """The host's Python that the checkpoint was made with, if it has none of its own."""
     recorded = json.loads((checkpoint / "manifest.json").read_bytes()).get("host_python")
     return [structure(recorded, Interpreter)] if recorded else []
+
+
+def prefix_of(checkpoint: Path, *, on_image: bool) -> Path:
+    """The folder to mount at PREFIX. The host's Python does not run in an image."""
+    return (checkpoint / PORTABLE if on_image and host_interpreters(checkpoint) else checkpoint) / "prefix"
+
+
+def is_complete(checkpoint: Path, *, on_images: bool) -> bool:
+    """Whether a checkpoint that exists can serve as it is; if not, `provision.complete` adds what it lacks."""
+    prefixes = {checkpoint / "prefix", prefix_of(checkpoint, on_image=on_images)}
+    return all((prefix / SHIELD / "sitecustomize.py").exists() for prefix in prefixes)
+
+
+def within(prefix: Path, name: str) -> Path | None:
+    """Where a path leads once the prefix is mounted. None: out of the prefix."""
+    path = Path(os.path.realpath(prefix / name))
+    if path.is_relative_to(PREFIX):
+        path = Path(os.path.realpath(prefix / path.relative_to(PREFIX)))
+    return path if path.is_relative_to(prefix) else None
 
 
 def check(manifest: Manifest) -> None:

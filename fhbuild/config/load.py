@@ -15,7 +15,17 @@ from fhbuild.errors import ConfigError
 from fhbuild.harness import harness_config_of
 from fhbuild.records.benchmark import Benchmark, Pinned
 from fhbuild.records.convert import Mismatch, nearest, structure
-from fhbuild.records.manifest import Egress, Harness, Limits, Manifest, Provider, RuntimeSettings, Topology, Verifier
+from fhbuild.records.manifest import (
+    PROTOCOLS,
+    Egress,
+    Harness,
+    Limits,
+    Manifest,
+    Provider,
+    RuntimeSettings,
+    Topology,
+    Verifier,
+)
 from fhbuild.records.settings import Settings
 from fhbuild.store.content import source_digest
 
@@ -53,6 +63,18 @@ def _as_list(section: dict[str, Any], key: str) -> dict[str, Any]:
 
 def _mapping(plain: dict[str, Any], key: str) -> dict[str, Any]:
     return _strict(plain.get(key) or {}, dict[str, Any], key)
+
+
+def _provider(written: dict[str, Any]) -> Provider:
+    values = dict(_as_list(written, "protocols"))
+    aliases = _strict(values.pop("aliases", None) or {}, dict[str, str], "provider.aliases")
+    provider = _strict(values, Provider, "provider")
+    routes = {route.removeprefix(f"{provider.route_prefix}/"): route for route in aliases.values()} | aliases
+    return evolve(
+        provider,
+        model={name.lower(): route for name, route in routes.items()}.get(provider.model.lower(), provider.model),
+        protocols=tuple(protocol for protocol in PROTOCOLS if protocol in provider.protocols),
+    )
 
 
 class Loader:
@@ -137,7 +159,7 @@ class Loader:
             raise ConfigError(f"attempts must be between 1 and {MAX_ATTEMPTS}, and replicate 1 or more")
         return Manifest(
             harness=harness,
-            provider=_strict(plain.get("provider"), Provider, "provider"),
+            provider=_provider(_mapping(plain, "provider")),
             runtime=runtime,
             topology=_strict(plain.get("topology"), Topology, "topology"),
             egress=evolve(

@@ -35,6 +35,7 @@ _AS_WRITTEN: dict[type, dict[str, Any]] = {
         "state_recovery": StateRecoveryConfig | None,
         "tracing": TracingConfig | None,
     },
+    Provider: {"aliases": dict[str, str]},
     BenchmarkSection: {"prices": PriceTable | str},
     TaskSet: {"only": tuple[str, ...] | str | None},
     Egress: {

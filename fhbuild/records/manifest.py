@@ -16,6 +16,8 @@ from fhbuild.records.convert import UNHASHED
 from fhbuild.records.task import Environment
 
 RunnerName = Literal["builtin", "harbor", "pier"]
+WireProtocol = Literal["chat", "responses", "messages"]
+PROTOCOLS: tuple[WireProtocol, ...] = ("chat", "responses", "messages")
 RUNNER_VERSIONS = {"harbor": "0.22.0", "pier": "0.3.1"}
 """Unless the benchmark or the runtime names another."""
 DEFAULT_MEMORY_MB = 4096
@@ -102,10 +104,19 @@ class Provider:
     """Relative to `base_url`, so that overriding the base moves all three protocols."""
     secret_name: str | None = None
     allow_server_tools: bool = False
+    protocols: tuple[WireProtocol, ...] = PROTOCOLS
+    """What the provider serves. A call in any other protocol, and any Gemini call, is translated to chat."""
+    any_model: bool = False
+    """Accept a call under any model name, and send it to this model."""
+    reasoning_effort: str | None = None
+    """Replaces each call's own thinking settings."""
+    max_output_tokens: int | None = field(default=None, validator=optional(gt(0)))
+    """Replaces each call's own output cap, unless that is under 1,024, as a side call's is."""
     outage_seconds: float = field(default=300.0, metadata=UNHASHED)
     """How long the provider may fail every call before the trial is aborted."""
 
     def __attrs_post_init__(self) -> None:
+        _require("chat" in self.protocols, ".protocols lacks chat, which the others are translated to; add it")
         if self.is_rehearsal:
             _require(not self.base_url, ".base_url has no use in a rehearsal; add provider=custom or another provider")
             return

@@ -83,6 +83,11 @@ def source_digest(folder: Path) -> str:
     return digest(_digests(_listing(folder, _is_not_source)))
 
 
+def folder_digest(folder: Path) -> str:
+    """Of every file and link, and of which files are executable."""
+    return digest(_digests(_listing(folder, _is_litter)))
+
+
 def task_digest(folder: Path) -> str:
     """The settings and the instruction count by what they say, not by how they were saved."""
     digests = _digests(_listing(folder, _is_litter))
@@ -116,7 +121,7 @@ def copy_source(source: Pinned, target: Path) -> None:
     _check_unchanged(source.path, source_digest(target), source.sha256)
 
 
-def copy_task(task: TaskRef, target: Path) -> None:
+def copy_task(task: TaskRef, target: Path, *, as_saved: bool = False) -> None:
     assert task.path is not None
     _copy(_listing(task.path, _is_litter), target)
     for name in ("task.toml", "instruction.md"):

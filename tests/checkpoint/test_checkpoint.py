@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import subprocess
 import threading
 import zipfile
@@ -75,7 +76,7 @@ def test_pip_installs_with_the_hosts_settings_and_freezes_no_login(project, tmp_
             server.shutdown()
     outcome = outcomes(project)["use"]
     assert outcome.reward == 1
-    assert outcome.read("../../../try.json")["allowed_hosts"] == [f"127.0.0.1:{server.server_port}"]
+    assert f"127.0.0.1:{server.server_port}" in outcome.read("../../../try.json")["allowed_hosts"]
     assert not holders_of(project, PASSWORD)
 
 
@@ -86,11 +87,11 @@ def test_an_install_that_stores_a_login_is_refused(project):
     assert not holders_of(project, PASSWORD)
 
 
-def test_a_failed_install_names_its_log_and_leaves_no_checkpoint(project):
-    write_harness(project, install="echo the cause\nfalse\ntrue")
+def test_a_failed_install_quotes_its_log_and_leaves_no_checkpoint(project):
+    write_harness(project, install="echo the cause; echo advice\nfalse\ntrue")
     line = project.refusal("checkpoint", "harness=script")
     [log] = (log for log in project.folder.glob("runs/.state/**/*.log") if log.name in line)
-    assert "the cause" in log.read_text()
+    assert "the cause" in log.read_text() and "the cause | advice" in line
     assert not list(project.folder.glob("runs/.state/checkpoints/*/"))
 
 
@@ -112,6 +113,72 @@ def test_a_repo_and_a_mirror_are_frozen_at_their_pins(project, tmp_path):
     assert "has no commit 0000000" in project.refusal("checkpoint", *SELECTED, "harness.commit='0000000'")
 
 
+SEES = """\
+import os, random, subprocess, sys
+if sys.argv[1:]:
+    subprocess.run([sys.executable, __file__], check=True)
+else:
+    random.seed()
+    print(subprocess.getoutput("printenv PYTHONPATH"), sys.stdout.write_through, "/opt/fh/src/own" in sys.path)
+"""
+
+
+def test_the_tasks_pythonpath_reaches_the_agents_commands_but_not_the_harness(project):
+    project.write("agent/sees.py", SEES)
+    project.env.pop("PYTHONUNBUFFERED", None)
+    write_harness(project, source="agent", toolchain={"python": "3"})
+    script = "$FH_SOURCE/sees.py child"
+    cases = {
+        f"$FH_PYTHON {script}": "/app False False",
+        f"$FH_PYTHON -S {script}": "/app False False",
+        f"PYTHONUNBUFFERED=1 $FH_PYTHON {script}": "/app True False",
+        f"PYTHONPATH=$FH_SOURCE/own $FH_PYTHON {script}": "/opt/fh/src/own False True",
+    }
+    agent = "\n".join(f'test "$({command})" = "{printed}"' for command, printed in cases.items())
+    settings = '[environment.env]\nPYTHONPATH = "/app"\nPYTHONHOME = "/nowhere"'
+    write_task(project, "use", agent, settings=settings, files={"environment/random.py": ""})
+    project.run("trials", *SELECTED)
+    assert outcomes(project)["use"].reward == 1, outcomes(project)
+
+
+def test_any_user_can_read_a_checkpoint_made_under_a_strict_umask(project):
+    project.write("agent/folder/file", "")
+    write_harness(project, source="agent", install="mkdir $FH_PREFIX/made; touch $FH_PREFIX/made/file")
+    project.run("checkpoint", "harness=script", umask=0o077)
+    [prefix] = project.folder.glob("runs/.state/checkpoints/*/prefix")
+    modes = {path.stat().st_mode & (0o005 if path.is_dir() else 0o004) for path in (prefix, *prefix.rglob("*"))}
+    assert modes == {0o005, 0o004} and (prefix / "made").stat().st_mode & 0o001
+
+
+class CachingIndex(SimpleHTTPRequestHandler):
+    """Marks its files as the public indexes do."""
+
+    downloads = 0
+
+    def end_headers(self):
+        if self.path.endswith(".whl"):
+            CachingIndex.downloads += 1
+            self.send_header("Cache-Control", "max-age=365000000, immutable, public")
+        super().end_headers()
+
+
+@pytest.mark.harnesses
+def test_a_source_edit_downloads_nothing_again(project, tmp_path):
+    write_wheel(tmp_path / "index/helper", "helper", "helper")
+    write_harness(project, source="agent", install="pip install helper")
+    project.env = {name: value for name, value in project.env.items() if not name.lower().endswith("_proxy")}
+    project.env = {name: value for name, value in project.env.items() if not name.startswith("PIP_")}
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(CachingIndex, directory=tmp_path / "index")) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        variables = {"PIP_CONFIG_FILE": os.devnull, "PIP_INDEX_URL": f"http://127.0.0.1:{server.server_port}"}
+        for edit in ("first", "second"):
+            project.write("agent/agent.py", edit)
+            project.run("checkpoint", "harness=script", env=variables | {"XDG_CACHE_HOME": str(tmp_path / "cache")})
+        server.shutdown()
+    assert len(list(project.folder.glob("runs/.state/checkpoints/*/prefix/python/bin/helper"))) == 2
+    assert CachingIndex.downloads == 1
+
+
 def test_an_interpreter_that_was_not_declared_is_named(project):
     write_harness(project, run="$FH_NODE agent.js")
     assert "add toolchain: {node" in project.refusal("checkpoint", "harness=script")
@@ -124,8 +191,12 @@ def test_toolchains_come_from_conda_forge_and_hide_nothing(project):
     project.write("agent/acme.py", "import ssl, sys\ndef main(): print(sys.version_info[:2], sys.prefix)")
     project.write("agent/pyproject.toml", "[project]\nname = 'acme'\nversion = '1'\nscripts = {acme = 'acme:main'}")
     write_harness(project, source="agent", toolchain={"python": "3.12"}, install="pip install . && npm install -g .")
-    uses = 'test "$(acme) $(acme-js)" = "(3, 12) /opt/fh/python /opt/fh/node/bin/node"'
-    write_task(project, "use", f"{uses}\n[[ $(type -p python3 pip node npm) != */opt/fh* ]]")
+    uses = 'test "$(acme) $(acme-js)" = "(3, 12) /opt/fh/python /opt/fh/node/libexec/node"'
+    child = 'require("child_process").execSync("printenv NODE_OPTIONS").toString().trim()'
+    shielded = f"""test "$($FH_NODE -p '{child}')" = --require=/missing.js"""
+    hostile = '[environment.env]\nNODE_OPTIONS = "--require=/missing.js"\nPYTHONHOME = "/nowhere"'
+    unhidden = "[[ $(type -p python3 pip node npm) != */opt/fh* ]]"
+    write_task(project, "use", f"{uses}\n{shielded}\n{unhidden}", settings=hostile)
     project.run("trials", *SELECTED)
     assert outcomes(project)["use"].reward == 1
 
