@@ -41,6 +41,8 @@ _PATH_KEYS = (
     "benchmark.results",
     "benchmark.prices",
 )
+_LIST_KEYS = ("fail_on", "provider.protocols", "harness.include", "harness.secrets", "verifier.secrets")
+"""Their commas make a list, with or without brackets."""
 
 
 class _Source(FileConfigSource):
@@ -109,6 +111,8 @@ class Composer:
             literal._value, literal.input_line = re.sub(r"(\\*)\$\{", r"\1\1\\${", value), word
             return [literal]
         refuse_foreign_resolvers(value, name)
+        if name in _LIST_KEYS and "," in value and not value.startswith("["):
+            return [self._parse(f"{key}=[{value}]")]
         override = self._parse(f"{name}={value}" if name in GROUPS else word)
         if not override.is_sweep_override():
             return [self._checked(override)]

@@ -124,7 +124,9 @@ class Loader:
         return Configuration(settings=settings, benchmark=benchmark, manifest=manifest, overrides=overrides)
 
     def _settings(self, plain: dict[str, Any]) -> Settings:
-        values = {key: value for key, value in plain.items() if key in _SETTINGS and value is not None}
+        values = {
+            key: value for key, value in _as_list(plain, "fail_on").items() if key in _SETTINGS and value is not None
+        }
         values["secret_name"] = str(_mapping(plain, "provider").get("secret_name") or "") or None
         jobs = values.pop("jobs", "auto")
         if jobs != "auto" and (type(jobs) is not int or jobs < 1):

@@ -18,6 +18,11 @@ from fhbuild.records.manifest import Egress, Harness, Limits, Provider, RuntimeS
 from fhbuild.records.settings import Settings
 from fhbuild.records.values import Json
 
+
+def _one_or_more(field: Any) -> Any:
+    return field.type | typing.get_args(field.type)[0]
+
+
 _GROUPS = {
     "harness": Harness,
     "provider": Provider,
@@ -35,18 +40,19 @@ _AS_WRITTEN: dict[type, dict[str, Any]] = {
         "state_recovery": StateRecoveryConfig | None,
         "tracing": TracingConfig | None,
     },
-    Provider: {"aliases": dict[str, str]},
+    Provider: {"aliases": dict[str, str], "protocols": _one_or_more(attrs.fields(Provider).protocols)},
     BenchmarkSection: {"prices": PriceTable | str},
     TaskSet: {"only": tuple[str, ...] | str | None},
     Egress: {
         "hosts": tuple[str, ...] | str,
-        "registries": attrs.fields(Egress).registries.type | typing.get_args(attrs.fields(Egress).registries.type)[0],
+        "registries": _one_or_more(attrs.fields(Egress).registries),
     },
     Settings: {
         **{name: kind | None for name, kind in _GROUPS.items()},
         "limits": Limits,
         "verifier": Verifier,
         "attempts": int,
+        "fail_on": _one_or_more(attrs.fields(Settings).fail_on) | None,
         "replicate": int,
         "secret_name": None,
         "jobs": int | Literal["auto"] | None,

@@ -28,7 +28,10 @@ class Settings:
     ray_address: str = "auto"
     format: Literal["text", "json"] = "text"
     base: str | None = None
-    fail_on: Literal["regression"] | None = None
+    fail_on: tuple[Literal["regression", "cost"], ...] = ()
+    """The verdicts that make `compare` fail."""
+    until: Literal["decided"] | None = None
+    """Ends `compare` once no remaining trial can change its pass verdict."""
     transcripts: bool = True
     """False keeps no prompts or answers."""
     export_transcripts: bool = False
