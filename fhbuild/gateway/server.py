@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import cast
 from weakref import WeakSet
@@ -17,17 +17,25 @@ from fhbuild.gateway.proxy import CHUNK_BYTES, Proxy, Streams
 from fhbuild.gateway.rehearsal import Rehearsal
 from fhbuild.gateway.relay import Relay
 from fhbuild.gateway.spending import Spending
+from fhbuild.gateway.transcript import Recorder
 from fhbuild.gateway.upstream import ProviderUpstream, RehearsalUpstream, Upstream
 from fhbuild.records.ledger import EGRESS_LOG, Phase
 from fhbuild.records.task import Task
 from fhbuild.records.tries import Abort, Observation, WorkerSpec
+from fhbuild.store.redaction import Redactor
 
 
 class Gateway:
     """One try's gateway. `on_abort` is called at most once, possibly from `close`."""
 
     def __init__(
-        self, spec: WorkerSpec, task: Task, evidence: Path, secret: str | None, on_abort: Callable[[Abort], None]
+        self,
+        spec: WorkerSpec,
+        task: Task,
+        evidence: Path,
+        secret: str | None,
+        on_abort: Callable[[Abort], None],
+        named_secrets: Iterable[str] = (),
     ) -> None:
         self.phase: Phase = "restore"
         provider, key = spec.manifest.provider, (secret or "").strip()
@@ -35,7 +43,11 @@ class Gateway:
             RehearsalUpstream(Rehearsal(task.folder)) if provider.is_rehearsal else ProviderUpstream(provider, key)
         )
         self._model = provider.wire_model
-        self.relay = Relay(spec.manifest, upstream, evidence, key, lambda: self.phase, on_abort)
+        path = task.folder / "instruction.md"  # A task of several steps has none.
+        instruction = path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
+        redactor = Redactor([key, *named_secrets])
+        self.transcript = Recorder(evidence, redactor, instruction, keeps=spec.keeps_transcript, task_id=task.id)
+        self.relay = Relay(spec.manifest, upstream, evidence, key, lambda: self.phase, on_abort, self.transcript)
         egress_log = Journal(evidence / EGRESS_LOG, self.relay.abort)
         policy = HostPolicy(spec.manifest, spec.record.allowed_hosts, task)
         self.router = Router(policy, egress_log, lambda: self.phase)
