@@ -4,15 +4,15 @@ import json
 import re
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 import aiohttp
 from aiohttp import web
 from attrs import define, evolve, field
 
+from fhbuild.gateway.caller import Caller, Outlet, error_response
 from fhbuild.gateway.faults import MAX_READ_CHARACTERS, ProviderError, is_refusal
 from fhbuild.gateway.health import Health, Wait
-from fhbuild.gateway.upstream import Headers, Reply, Upstream, end_to_end
+from fhbuild.gateway.upstream import Headers, Reply, Upstream
 from fhbuild.protocols.chat import UsageEventFilter
 from fhbuild.protocols.meter import Meter
 from fhbuild.protocols.request import ModelRequest
@@ -22,17 +22,7 @@ from fhbuild.records.values import excerpt
 from fhbuild.store.redaction import Redactor
 
 MAX_ERROR_BYTES = 1 << 20
-MAX_UNREAD_BYTES = 64 << 20
-"""A harness that leaves more than this of a reply unread is cut off."""
 _ABOUT_A_ROUTE = re.compile(r"\b(route|endpoint|path|url)\b", re.IGNORECASE)
-
-
-def error_response(status: int, message: str) -> web.Response:
-    """In a shape that the clients of all three protocols read."""
-    kind = "api_error" if status >= 500 else "invalid_request_error"
-    return web.json_response(
-        {"type": "error", "error": {"type": kind, "message": f"fhbuild: {message}"}}, status=status
-    )
 
 
 class UsageOptionRejected(Exception):
@@ -41,7 +31,7 @@ class UsageOptionRejected(Exception):
 
 @define(eq=False)
 class Exchange:
-    http: web.BaseRequest
+    caller: Caller
     request: ModelRequest
     call: Call
     """Pending until the exchange ends."""
@@ -65,13 +55,12 @@ class Exchange:
 
     @property
     def wait(self) -> Wait:
-        self._wait.is_abandoned = self.http.transport is None or self.http.transport.is_closing()
+        self._wait.is_abandoned = self.caller.has_hung_up
         return self._wait
 
     async def run(self, upstream: Upstream) -> web.StreamResponse:
-        query, headers = self.http.rel_url.raw_query_string, end_to_end(self.http.headers.items())
         try:
-            async with upstream.send(self.request, query, headers) as reply:
+            async with upstream.send(self.request, self.caller.query, self.caller.headers) as reply:
                 self._status = reply.status
                 return await (self._relay(reply) if reply.status < 300 else self._relay_error(reply))
         except (aiohttp.ClientError, OSError) as error:
@@ -104,7 +93,7 @@ class Exchange:
     async def _relay(self, reply: Reply) -> web.StreamResponse:
         streamed = reply.content_type == "text/event-stream" or (self.call.stream and "json" not in reply.content_type)
         meter = self.meter = METERS[self.request.protocol](streamed)
-        outlet = Outlet(self.http, reply.status, self._redacted_headers(reply))
+        outlet = Outlet(self.caller.http, reply.status, self._redacted_headers(reply))
         await outlet.write(b"")
         usage_filter = UsageEventFilter() if self.hides_usage and streamed else None
         try:
@@ -163,7 +152,7 @@ class Exchange:
         return web.Response(status=reply.status, headers=self._redacted_headers(reply), body=body)
 
     def _fault(self, status: int, error: object, *, has_retry_after: bool = False) -> Fault:
-        sent = [self.request.body, list(self.http.headers.items()), self.http.query_string]
+        sent = [self.request.body, self.caller.headers, self.caller.http.query_string]
         return ProviderError(status, error, sent).fault(
             self.call.model or "", has_retry_after=has_retry_after, was_served=self.was_served
         )
@@ -178,36 +167,6 @@ class Exchange:
     def _redacted_headers(self, reply: Reply) -> Headers:
         redactor = self.answers if reply.status < 300 else self.errors
         return [(name, redactor.text(value)) for name, value in reply.headers]
-
-
-class Outlet:
-    """A reply's way to the harness. Writing never waits or fails.
-
-    The provider's reply is read to its end whatever the harness does: its usage comes last, and a harness that stops
-    reading must not make the provider look stalled.
-    """
-
-    def __init__(self, http: web.BaseRequest, status: int, headers: Headers) -> None:
-        self._http = http
-        self.response = web.StreamResponse(status=status, headers=headers)
-        if http.transport:
-            http.transport.set_write_buffer_limits(high=2 * MAX_UNREAD_BYTES)
-
-    async def write(self, chunk: bytes) -> None:
-        transport = self._http.transport
-        if transport is None or transport.is_closing():
-            return
-        if transport.get_write_buffer_size() > MAX_UNREAD_BYTES:
-            transport.abort()
-            return
-        with suppress(ConnectionError):
-            if not self.response.prepared:
-                await self.response.prepare(self._http)
-            await self.response.write(chunk)
-
-    def break_off(self) -> None:
-        if self._http.transport:
-            self._http.transport.close()
 
 
 def _described(error: Exception) -> str:

@@ -3,19 +3,24 @@
 import asyncio
 import itertools
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from aiohttp import web
 from attrs import evolve
 
+from fhbuild.errors import SetupError
+from fhbuild.gateway.admission import read_body, read_request
+from fhbuild.gateway.caller import Caller, error_response
 from fhbuild.gateway.clock import AgentClock
-from fhbuild.gateway.exchange import Exchange, UsageOptionRejected, error_response
-from fhbuild.gateway.health import Health
+from fhbuild.gateway.exchange import Exchange, UsageOptionRejected
+from fhbuild.gateway.health import Health, Wait
 from fhbuild.gateway.journal import Journal
-from fhbuild.gateway.rules import with_usage_asked
+from fhbuild.gateway.rules import with_body, with_rules, with_usage_asked
 from fhbuild.gateway.spending import Spending
 from fhbuild.gateway.transcript import Recorder
+from fhbuild.gateway.translator.bridge import TranslationFailed, Translator, TranslatorDied
+from fhbuild.gateway.translator.request import ForeignRequest, as_plain_chat
 from fhbuild.gateway.upstream import Upstream
 from fhbuild.protocols.request import ModelRequest, Refusal
 from fhbuild.records.ledger import LEDGER, Call, Phase, Protocol
@@ -25,10 +30,8 @@ from fhbuild.records.tries import Abort, Observation, now
 from fhbuild.records.values import excerpt
 from fhbuild.store.redaction import Redactor
 
-ROUTES: dict[str, Protocol] = {"/v1/chat/completions": "chat", "/v1/responses": "responses", "/v1/messages": "messages"}
 SHORTEST_KEY_IN_ERRORS = 4
 """No model writes an error, so there even a placeholder key can be masked."""
-MAX_REQUEST_BYTES = 64 << 20
 SLOWEST_WATCH_SECONDS = 1.0
 DRAIN_SECONDS = 30.0
 """How long the end of a trial waits for calls that outlived the harness, so that their cost is known."""
@@ -43,19 +46,19 @@ class Relay:
         secret: str,
         phase: Callable[[], Phase],
         on_abort: Callable[[Abort], None],
-        transcript: Recorder | None = None,
+        transcript: Recorder,
     ) -> None:
-        self.transcript = transcript or Recorder(evidence, Redactor([]), "", keeps=False)
         self.stub = f"fh-stub-{secrets.token_hex(16)}"
         self.spending = Spending(manifest)
         self.clock = AgentClock()
-        self.translator_used: str | None = None
         self.turns = 0
         self.observations: list[Observation] = []
         self._provider, self._upstream, self._phase, self._on_abort = manifest.provider, upstream, phase, on_abort
         self._redactors = Redactor([secret], SHORTEST_KEY_IN_ERRORS), Redactor([secret])
         self._health = Health(manifest.provider.outage_seconds)
         self._ledger = Journal(evidence / LEDGER, self.abort)
+        self._transcript = transcript
+        self._translator = Translator(manifest.provider.wire_model, evidence, self.clock, self._answering)
         self._ids = itertools.count(1)
         self._open: dict[Exchange, Reservation] = {}
         self._handlers: set[asyncio.Task[web.StreamResponse]] = set()
@@ -63,6 +66,10 @@ class Relay:
         self._watcher: asyncio.Task[None] | None = None
         self._asks_for_usage = True
         self._aborted = self._closing = False
+
+    @property
+    def translator_used(self) -> str | None:
+        return self._translator.used
 
     def abort(self, abort: Abort | None) -> None:
         """The first reason stands."""
@@ -75,15 +82,21 @@ class Relay:
 
     def end_agent_phase(self, *, timed_out: bool) -> None:
         self.observations += self._upstream.end_agent_phase()
+        if self._translator.is_starting and not self._served:
+            self.abort(Abort(kind="setup", detail="the harness gave up its first call while the translator started"))
         self._look_for_stalls()
         self._health.end_agent_phase([exchange.wait for exchange in self._open], timed_out=timed_out)
         self._take_verdict(timed_out=timed_out)
 
     async def handle(self, http: web.BaseRequest) -> web.StreamResponse:
-        handler = asyncio.create_task(self._answer(http))
+        return await self._answering(Caller(http, http))
+
+    def _answering(self, caller: Caller) -> Awaitable[web.StreamResponse]:
+        """In a task of its own, which `close` can wait for or end."""
+        handler = asyncio.create_task(self._answer(caller))
         self._handlers.add(handler)
         handler.add_done_callback(self._handlers.discard)
-        return await handler
+        return handler
 
     async def close(self) -> None:
         self._closing = True
@@ -97,32 +110,62 @@ class Relay:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+        await self._translator.close()
         await self._upstream.close()
-        self.transcript.close()
-        self.observations += self.transcript.observations
+        self._transcript.close()
+        self.observations += self._transcript.observations
         self._take_verdict(timed_out=False)
 
-    async def _answer(self, http: web.BaseRequest) -> web.StreamResponse:
-        call = Call(id=0, started_at=now(), outcome="pending", path=excerpt(http.path))
+    async def _answer(self, caller: Caller) -> web.StreamResponse:
+        provider, path = self._provider, excerpt(caller.harness.path)
+        call = Call(id=0, started_at=now(), outcome="pending", path=path, translated_from=caller.translated_from)
         try:
-            request = await self._read(http)
+            asked = await self._read(caller)
+            request = asked.request if isinstance(asked, ForeignRequest) else with_rules(asked, provider)
             call = evolve(call, **request.facts())
-            request.check_model(self._provider)
-            request.check_tools(self._provider)
+            if not provider.any_model:
+                request.check_model(provider)
+            request.check_tools(provider)
             self._check_open()
+            if isinstance(asked, ForeignRequest):
+                call = evolve(call, protocol=None, translated_from=asked.protocol)
+                asked.check(provider)
+                return await self._translate(caller, asked, call)
             if self._asks_for_usage and (asking := with_usage_asked(request)) is not request:
                 try:
-                    return await self._send(http, asking, call, hides_usage=True)
+                    return await self._send(caller, asking, call, hides_usage=True)
                 except UsageOptionRejected:
                     self._asks_for_usage = False
-            return await self._send(http, request, call, hides_usage=False)
+            return await self._send(caller, request, call, hides_usage=False)
         except Refusal as refusal:
             refused = evolve(call, outcome="refused", status=refusal.status, refusal=refusal.reason, error=str(refusal))
             self._ledger.append_some(refusal.reason, evolve(refused, id=next(self._ids)))
             return error_response(refusal.status, str(refusal))
 
+    async def _read(self, caller: Caller) -> ModelRequest | ForeignRequest:
+        if not caller.translated_from:
+            return await read_request(caller.http, self.stub, self._provider)
+        request = ModelRequest.parse("chat", await read_body(caller.http))
+        return with_body(request, as_plain_chat(request.body, self._provider.wire_model))
+
+    async def _translate(self, caller: Caller, request: ForeignRequest, call: Call) -> web.StreamResponse:
+        """The call is metered when it comes back as chat. Only one that fails in the translator is recorded here."""
+        try:
+            return await self._translator.answer(caller.http, request)
+        except TranslatorDied as error:
+            self.abort(Abort(kind="worker_died", detail=str(error)))
+            return error_response(502, str(error))
+        except (SetupError, TranslationFailed) as error:
+            # Once an agent has been served, asking for a translator that cannot start gains it no second sample.
+            if isinstance(error, SetupError) and not self._served:
+                self.abort(Abort(kind="setup", detail=str(error)))
+            call = evolve(call, id=next(self._ids), outcome="rejected", fault="request", error=excerpt(str(error)))
+            self._ledger.append_some("untranslated", call)
+            self.abort(self._health.observe(call, Wait(call.stream)))
+            return error_response(400, str(error))
+
     async def _send(
-        self, http: web.BaseRequest, request: ModelRequest, call: Call, *, hides_usage: bool
+        self, caller: Caller, request: ModelRequest, call: Call, *, hides_usage: bool
     ) -> web.StreamResponse:
         """Reserve the call's cost, write it down, and only then pass it on."""
         reservation = self.spending.reservation(len(request.raw), call.max_output_tokens)
@@ -135,35 +178,14 @@ class Relay:
                 return error_response(400, "the call cannot be recorded, so it was not sent")
             was_served = request.protocol in self._served
             exchange = Exchange(
-                http, request, call, *self._redactors, self._health, was_served, hides_usage, self._settle
+                caller, request, call, *self._redactors, self._health, was_served, hides_usage, self._settle
             )
-            self.transcript.sent(call.id, request)
+            self._transcript.sent(call.id, request)
             self._open[exchange] = reservation
             self._watcher = self._watcher or asyncio.create_task(self._watch())
             return await exchange.run(self._upstream)
         finally:
             self.spending.release(reservation)
-
-    async def _read(self, http: web.BaseRequest) -> ModelRequest:
-        if http.headers.get("Upgrade", "").lower() == "websocket":
-            # On any other status, Codex tries six more times before it falls back.
-            raise Refusal("path", 426, "the gateway serves no WebSocket; use POST")
-        if http.method != "POST" or http.path not in ROUTES:
-            raise Refusal("path", 404, f"the gateway serves only POST to {', '.join(ROUTES)}")
-        offered = (http.headers.get(name, "").rpartition(" ")[2] for name in ("Authorization", "x-api-key", "api-key"))
-        if not any(key.isascii() and secrets.compare_digest(key, self.stub) for key in offered):
-            raise Refusal("key", 401, "send $FH_API_KEY as the key; it is different in each trial")
-        if http.headers.get("Expect", "").lower() == "100-continue" and http.transport:
-            http.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        raw = bytearray()
-        try:
-            async for chunk in http.content.iter_any():
-                raw += chunk
-                if max(len(raw), http.content_length or 0) > MAX_REQUEST_BYTES:
-                    raise Refusal("body", 413, f"the body is larger than {MAX_REQUEST_BYTES >> 20} MiB")
-        except (ConnectionError, web.RequestPayloadError):
-            raise Refusal("body", 400, "the body was cut short, or is not in its stated encoding") from None
-        return ModelRequest.parse(ROUTES[http.path], bytes(raw))
 
     def _check_open(self) -> None:
         if self._aborted or self._closing:
@@ -174,7 +196,7 @@ class Relay:
     def _settle(self, exchange: Exchange) -> None:
         call, reservation = exchange.call, self._open.pop(exchange)
         self._ledger.append(call)
-        self.transcript.ended(call.id, exchange.meter)
+        self._transcript.ended(call.id, exchange.meter)
         if call.outcome == "served":
             self.turns += 1
             self._served.add(call.protocol)

@@ -9,6 +9,8 @@ EGRESS_LOG = "egress.jsonl"
 
 Phase = Literal["restore", "setup", "agent", "verifier", "collect"]
 Protocol = Literal["chat", "responses", "messages"]
+ForeignProtocol = Literal["responses", "messages", "gemini"]
+"""What can be translated to chat."""
 Outcome = Literal["pending", "served", "cut", "rejected", "refused"]
 """pending: sent, and the worker died before its end. served: answered in full. cut: accepted, then broken off or
 failed in the stream. rejected: the provider said no, or was not reached. refused: the gateway said no."""
@@ -54,7 +56,7 @@ class Call:
     path: str = ""
     protocol: Protocol | None = None
     """As the provider saw it."""
-    translated_from: Literal["responses", "messages", "gemini"] | None = None
+    translated_from: ForeignProtocol | None = None
     model: str | None = None
     stream: bool = False
     status: int | None = None

@@ -5,7 +5,6 @@ import time
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
-from fhbuild.records.tries import Abort
 from fhbuild.schedule.trials import PlannedTrial
 
 if TYPE_CHECKING:
@@ -67,7 +66,7 @@ class StopRules:
             self.halt_all(filed.cause)
         elif kind == "provider":
             self._take_in_provider_trouble(trial, filed)
-        elif trial.key in self._closed_keys:
+        elif trial.key in self._closed_keys and not trial.variant.is_check:
             self._take_in_harness_ending(trial, filed)
 
     def _take_in_provider_trouble(self, trial: PlannedTrial, filed: "FiledTry") -> None:
@@ -109,22 +108,6 @@ class StopRules:
         if len(tasks) >= TROUBLED_TASKS:
             problem = f"{trial.manifest.provider.name} rejected the calls of {TROUBLED_TASKS} tasks alike: {call.error}"
             self._reasons.setdefault(trial.variant, problem)
-
-    def observe(self, trial: PlannedTrial, abort: Abort | None, *, turns: int, was_retry: bool) -> None:
-        kind = abort.kind if abort else None
-        if was_retry or kind not in ("worker_died", "setup"):
-            self._closed_keys.add(trial.key)
-        if abort and kind in ("provider", "stopped"):
-            self.halt_all(abort.detail)
-        elif abort and kind == "budget":
-            self.halt_paid(f"{abort.detail}; raise budget.usd to go on")
-        elif turns:
-            self._has_called.add(trial.variant)
-        elif trial.key in self._closed_keys and trial.variant not in self._has_called:
-            self._silent[trial.variant] += 1
-            if self._silent[trial.variant] >= SILENT_TRIALS:
-                name = trial.manifest.harness.name
-                self._reasons.setdefault(trial.variant, f"the first 3 trials of {name} made no metered call")
 
 
 def _gist(text: str) -> str:

@@ -129,7 +129,7 @@ def test_refused_calls_never_reach_the_provider(rig, provider, options, status, 
 
 
 def test_an_oversized_body_is_refused(rig, monkeypatch):
-    monkeypatch.setattr("fhbuild.gateway.relay.MAX_REQUEST_BYTES", 1000)
+    monkeypatch.setattr("fhbuild.gateway.admission.MAX_REQUEST_BYTES", 1000)
     assert rig.ask(user="x" * 1000)[0] == 413
 
 

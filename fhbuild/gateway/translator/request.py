@@ -1,0 +1,69 @@
+"""A request in a protocol that the provider does not serve, and how much of it LiteLLM gets to see."""
+
+import json
+
+from attrs import frozen
+
+from fhbuild.protocols.request import ModelRequest, Refusal
+from fhbuild.records.ledger import ForeignProtocol
+from fhbuild.records.manifest import Provider
+from fhbuild.records.values import Json, tables
+
+TICKET_HEADER = "x-fhbuild-ticket"
+
+# LiteLLM takes orders from a body, such as an address to call or a reply to fake, so it gets only the protocol's own.
+_SHARED = ("tools", "tool_choice", "stream", "temperature", "top_p")
+_FIELDS: dict[ForeignProtocol, tuple[str, ...]] = {
+    "responses": (
+        *_SHARED,
+        *("input", "instructions", "max_output_tokens", "parallel_tool_calls", "prompt_cache_key"),
+        *("reasoning", "text", "user"),
+    ),
+    "messages": (
+        *_SHARED,
+        *("messages", "system", "max_tokens", "stop_sequences", "top_k", "thinking", "output_config", "output_format"),
+    ),
+    "gemini": ("contents", "systemInstruction", "system_instruction", "tools", "toolConfig", "generationConfig"),
+}
+_STORED_STATE = ("previous_response_id", "conversation", "cachedContent")
+_GEMINI_CLIENT_TOOLS = {"functionDeclarations", "function_declarations"}
+
+
+@frozen
+class ForeignRequest:
+    protocol: ForeignProtocol
+    request: ModelRequest
+    """With Gemini's model and `stream` moved from the path into the body, where the other protocols have them."""
+
+    @classmethod
+    def of_gemini(cls, raw: bytes, model: str, *, is_streamed: bool) -> "ForeignRequest":
+        body = ModelRequest.parse("chat", raw).body | {"model": model, "stream": is_streamed}
+        return cls("gemini", ModelRequest("chat", raw, body))
+
+    def check(self, provider: Provider) -> None:
+        """Refuse what translation would lose without a word."""
+        body = self.request.body
+        if stored := next((name for name in _STORED_STATE if body.get(name)), None):
+            raise Refusal("body", 400, f"{stored} cannot be translated to chat; send the whole conversation")
+        kinds = {kind for tool in tables(body.get("tools")) for kind in tool} if self.protocol == "gemini" else set()
+        if (hosted := sorted(kinds - _GEMINI_CLIENT_TOOLS)) and not provider.allow_server_tools:
+            raise Refusal("server_tool", 400, f"{hosted[0][:80]} runs at Google, which this trial does not call")
+
+    def for_litellm(self, model: str, ticket: str) -> tuple[str, bytes]:
+        """The path and the body. LiteLLM puts the ticket on the chat call that it makes of them."""
+        given = self.request.body
+        body: Json = {name: given[name] for name in _FIELDS[self.protocol] if name in given}
+        body |= {"model": model, "extra_headers": {TICKET_HEADER: ticket}}
+        path = f"/v1/{self.protocol}"
+        if self.protocol == "gemini":
+            path = "/v1beta/models/model:" + ("streamGenerateContent?alt=sse" if given["stream"] else "generateContent")
+        return path, json.dumps(body).encode()
+
+
+def as_plain_chat(translated: Json, model: str) -> Json:
+    """LiteLLM's chat request for the real model, less its own copy of the reasoning, which strict servers reject."""
+    messages = [
+        {name: value for name, value in message.items() if name != "thinking_blocks"}
+        for message in tables(translated.get("messages"))
+    ]
+    return translated | {"model": model, "messages": messages}
