@@ -21,7 +21,7 @@ from typing import Any
 from attrs import frozen
 
 from fhbuild.records.ledger import Protocol
-from fhbuild.records.transcript import Stop, shared_length
+from fhbuild.records.transcript import Stop, shared_ends, shared_length
 from fhbuild.records.values import Json
 
 FULL = b'{"full":true}\n'
@@ -85,8 +85,7 @@ class Packer:
             return {"text": text}
         best, ends = (0, 0, 0), (text[:_END], text[-_END:])
         for base, earlier in dict(self._by_end[end] for end in ends if end in self._by_end).items():
-            head = shared_length(text, earlier)
-            tail = shared_length(text[head:][::-1], earlier[head:][::-1])
+            head, tail = shared_ends(text, earlier)
             if head + tail > best[1] + best[2]:
                 best = (base, head, tail)
             for end in (earlier[:_END], earlier[-_END:]):

@@ -6,8 +6,10 @@ from typing import Any, Literal
 
 from attrs import frozen
 
+from fhbuild.protocols.wire import as_written
 from fhbuild.records.ledger import Protocol
 from fhbuild.records.manifest import Provider
+from fhbuild.records.transcript import ToolSchema
 from fhbuild.records.values import EXCERPT, Json, excerpt, first_count, table, tables
 
 Reason = Literal["key", "model", "path", "server_tool", "body", "phase", "ended"]
@@ -19,6 +21,11 @@ CLIENT_TOOL_TYPES = {"function", "custom", "local_shell", "apply_patch", "comput
 CLIENT_TOOL_FAMILIES = ("bash_", "text_editor_", "computer_", "memory_")
 SERVER_TOOL_FIELDS = ("mcp_servers", "plugins", "web_search_options", "search_parameters")
 THINKING_FIELDS = ("thinking", "reasoning", "reasoning_effort", "output_config")
+CACHED_SETTINGS = (
+    *("model", *THINKING_FIELDS, "response_format", "text", "output_format", "verbosity", "chat_template_kwargs"),
+    *("tool_choice", "parallel_tool_calls", "prompt_cache_key", "prompt_cache_isolation_key", "cache_salt", "user"),
+)
+"""The fields that change the prompt as the model sees it, or choose the cache in which it is sought."""
 
 
 class Refusal(Exception):
@@ -111,3 +118,10 @@ def flat_tools(offered: list[Json]) -> list[Json]:
 def tool_name(tool: Json) -> str:
     """The name by which the model calls one of `flat_tools`. A built-in tool has its type, less any version."""
     return excerpt(tool.get("name")) or re.sub(r"(_use)?_preview.*|_\d{4}.*", "", excerpt(tool.get("type")))
+
+
+def tool_schemas(offered: object) -> tuple[ToolSchema, ...]:
+    """Of one entry of `tools`: itself, or the members of a namespace."""
+    tool = table(offered)
+    members = tables(tool.get("tools")) if tool.get("type") == "namespace" else tables([offered])
+    return tuple(ToolSchema(tool_name(flat), as_written(each)) for each in members for flat in flat_tools([each])[:1])

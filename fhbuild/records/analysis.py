@@ -47,7 +47,7 @@ class Spend:
     by_source: dict[str, float] = field(factory=dict)
     """Dearest first."""
     by_price: dict[str, float] = field(factory=dict)
-    """`fresh` (cache writes included), `cached` and `output`."""
+    """`fresh` (cache writes included), `cached` and `output`; `unknown` for a bill that an agent reported."""
     is_lower_bound: bool = False
 
 
@@ -113,10 +113,13 @@ class TrialAnalysis:
     task: str
     attempt: int
     evidence: str | None
+    is_valid: bool = True
     has_transcript: bool
     spend: Spend
     dearest: tuple[DearResult, ...] = ()
     cache_breaks: tuple[CacheBreak, ...] = ()
+    unexplained_miss_usd: float = 0.0
+    """Lost to misses whose cause an imported trajectory cannot show."""
     follow_ups: int = 0
     """Calls that continued a conversation, and so could have broken the cache."""
     findings: tuple[Finding, ...] = ()
@@ -136,6 +139,7 @@ class RunAnalysis:
     cache_breaks: tuple[CacheBreak, ...]
     break_groups: tuple[BreakGroup, ...]
     """Dearest first."""
+    unexplained_miss_usd: float = 0.0
     findings: tuple[Finding, ...]
 
 

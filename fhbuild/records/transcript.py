@@ -3,6 +3,7 @@
 All of it is private: it is stored under one folder of the try, and shown only on trial pages and in the terminal.
 """
 
+import re
 from collections.abc import Sequence
 from typing import Literal
 
@@ -10,13 +11,10 @@ from attrs import field, frozen
 
 from fhbuild.records.ledger import Usage
 
-TRANSCRIPT = "transcript"
-"""The private folder of a try. The next three are in it."""
 CALLS = "calls.jsonl"
 INSTRUCTION = "instruction.md"
 CHANGES = "changes.json"
-TRAJECTORY = "trajectory.json"
-"""The ATIF file, beside that folder. It is derived, and as private."""
+"""The three files in the private folder, `tries.TRANSCRIPT`."""
 
 Role = Literal["system", "user", "assistant", "tool"]
 Purpose = Literal["main", "subagent", "side", "compaction"]
@@ -25,6 +23,7 @@ Stop = Literal["end", "length", "filtered"]
 
 _IMAGE_CHARACTERS = 4000
 _FRAMING_CHARACTERS = 12
+_RUN_DETAILS = re.compile(r'^(Chunk ID|Wall time).*|"duration\w*": ?[\d.]+| in [\d.]+m?s\b', re.MULTILINE)
 
 
 @frozen(cache_hash=True)
@@ -42,6 +41,11 @@ class Block:
     def size(self) -> int:
         """In characters, or what stands for them, to apportion tokens by."""
         return len(self.text) + _IMAGE_CHARACTERS * len(self.images) + _FRAMING_CHARACTERS
+
+    @property
+    def outcome(self) -> str:
+        """A result's text without the timings and ids that differ each time a command is run."""
+        return _RUN_DETAILS.sub("", self.text)
 
 
 @frozen(cache_hash=True)
@@ -100,6 +104,12 @@ class Step:
         return tuple(block for block in self.reply if block.kind == "tool_call")
 
     @property
+    def action(self) -> str:
+        """What the model did, to compare with another step: its tool calls or, with none, its text."""
+        blocks = self.tool_calls or [block for block in self.reply if block.kind == "text"]
+        return "\n".join(f"{block.tool} {block.text}" if block.tool else block.text for block in blocks)
+
+    @property
     def actions(self) -> tuple[tuple[Block, Block | None], ...]:
         """Each tool call with its result."""
         return tuple(zip(self.tool_calls, self.results, strict=True))
@@ -144,3 +154,9 @@ def shared_length(one: Sequence[object], other: Sequence[object]) -> int:
         middle = (low + high) // 2
         low, high = (middle, high) if one[low:middle] == other[low:middle] else (low, middle)
     return low
+
+
+def shared_ends(one: str, other: str) -> tuple[int, int]:
+    """How many characters two texts share at their start, and how many of the rest at their end."""
+    head = shared_length(one, other)
+    return head, shared_length(one[head:][::-1], other[head:][::-1])

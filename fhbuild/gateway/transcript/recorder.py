@@ -11,8 +11,8 @@ from fhbuild.protocols.lookups import looked_up
 from fhbuild.protocols.meter import Meter
 from fhbuild.protocols.packing import FULL, Packer
 from fhbuild.protocols.request import ModelRequest
-from fhbuild.records.transcript import CALLS, CHANGES, INSTRUCTION, TRANSCRIPT
-from fhbuild.records.tries import Observation
+from fhbuild.records.transcript import CALLS, CHANGES, INSTRUCTION
+from fhbuild.records.tries import TRANSCRIPT, Observation
 from fhbuild.store.files import write_atomically, write_json
 from fhbuild.store.redaction import Redactor
 

@@ -1,0 +1,1 @@
+"""Explains scores from transcripts: spend, cache breaks and findings. It never changes one."""

@@ -1,0 +1,61 @@
+"""Two variants side by side: what their difference in cost is made of, and where two transcripts part."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from fhbuild.analysis.run import summed
+from fhbuild.records.analysis import CostGap, Parting, RunAnalysis, SourceGap, TrialAnalysis
+from fhbuild.records.transcript import Step, Transcript, shared_length
+
+
+def cost_gap(candidate: RunAnalysis, control: RunAnalysis) -> CostGap | None:
+    """None unless both sides have a transcript, and some task has a whole cost on both."""
+    ours, theirs = _priced(candidate), _priced(control)
+    tasks = sorted(ours.keys() & theirs.keys())
+    if not (tasks and candidate.transcripts and control.transcripts):
+        return None
+    (mine, my_loss), (other, other_loss) = (_means([side[task] for task in tasks]) for side in (ours, theirs))
+    gaps = (
+        SourceGap(source=source, candidate_usd=mine.get(source, 0), control_usd=other.get(source, 0))
+        for source in mine | other
+    )
+    return CostGap(
+        tasks=len(tasks),
+        candidate_usd=sum(mine.values()),
+        control_usd=sum(other.values()),
+        sources=tuple(sorted(gaps, key=lambda gap: -abs(gap.usd))),
+        candidate_lost_usd=my_loss,
+        control_lost_usd=other_loss,
+    )
+
+
+def _priced(run: RunAnalysis) -> dict[str, list[TrialAnalysis]]:
+    by_task = defaultdict(list)
+    for trial in run.trials.values():
+        if trial.is_valid and trial.spend.usd is not None and not trial.spend.is_lower_bound:
+            by_task[trial.task].append(trial)
+    return by_task
+
+
+def _means(tasks: Iterable[list[TrialAnalysis]]) -> tuple[dict[str, float], float]:
+    """Dollars by source, and those lost to the cache, with each task's attempts counting as one."""
+    weighted = [(trial, 1 / len(attempts)) for attempts in tasks for trial in attempts]
+    splits = ({source: usd * weight for source, usd in trial.spend.by_source.items()} for trial, weight in weighted)
+    lost = sum((each.lost_usd or 0) * weight for trial, weight in weighted for each in trial.cache_breaks)
+    return summed(splits), lost
+
+
+def parting(candidate: Transcript, control: Transcript) -> Parting:
+    """Steps are the same if they make the same tool calls and get the same results, whatever is said beside them."""
+    ours, theirs = _main_steps(candidate), _main_steps(control)
+    shared = shared_length(*([_deed(step) for step in steps] for steps in (ours, theirs)))
+    ours_next, theirs_next = (steps[shared].call if shared < len(steps) else None for steps in (ours, theirs))
+    return Parting(shared=shared, candidate_call=ours_next, control_call=theirs_next)
+
+
+def _main_steps(transcript: Transcript) -> list[Step]:
+    return [step for step in transcript.steps if step.purpose == "main" and step.is_answered]
+
+
+def _deed(step: Step) -> tuple[str, list[str | None]]:
+    return step.action, [result.outcome if result else None for result in step.results]

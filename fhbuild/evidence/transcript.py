@@ -1,0 +1,143 @@
+"""A try's transcript: the gateway's own, or the ATIF of a run made elsewhere."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from fhbuild.evidence.atif_reader import read_atif
+from fhbuild.evidence.files import Unreadable, opened, read_ends
+from fhbuild.evidence.recorded import read_typed
+from fhbuild.evidence.runner import part_folders
+from fhbuild.evidence.transcript_threads import Prompt, threaded
+from fhbuild.protocols.packing import Reply, Request, unpack
+from fhbuild.protocols.request import CACHED_SETTINGS, tool_schemas
+from fhbuild.protocols.table import METERS
+from fhbuild.protocols.wire import as_written, content_block, parts_of
+from fhbuild.records.ledger import LEDGER, Call, Protocol
+from fhbuild.records.results import ScoredTrial
+from fhbuild.records.transcript import CALLS, CHANGES, INSTRUCTION, Changes, Message, ToolSchema, Transcript
+from fhbuild.records.tries import TRAJECTORY, TRANSCRIPT
+from fhbuild.records.values import Json
+
+_MAX_BYTES = 1 << 30
+_SHOWN_OUTPUT = 16_000
+_HARNESS_LOG = "harness.log"
+
+
+def read_transcript(trial: ScoredTrial) -> Transcript | None:
+    """None if it has none that can be read. Usage and times are those of `trial.calls`."""
+    folder = f"{trial.folder}/{TRANSCRIPT}"
+    if os.path.lexists(f"{folder}/{CALLS}") and not os.path.islink(folder):
+        return _recorded(Path(folder), trial)
+    # In our own tries the agent can write a trajectory, and only the gateway's word is taken.
+    if trial.result.calls_source == "ledger" or os.path.lexists(f"{trial.folder}/{LEDGER}"):
+        return None
+    paths = [path for folder in _agent_folders(trial) if os.path.lexists(path := folder / TRAJECTORY)]
+    return read_atif(paths) if paths else None
+
+
+def runner_folder(trial: ScoredTrial) -> Path | None:
+    """The runner's own folder of the try, if it wrote a result there."""
+    raw, own = trial.result.raw_result_path, trial.result.evidence
+    if raw is None or own is None:
+        return None
+    return trial.folder.joinpath(*PurePosixPath(raw).parts[len(PurePosixPath(own).parts) : -1])
+
+
+def _agent_folders(trial: ScoredTrial) -> list[Path]:
+    folder = runner_folder(trial)
+    return part_folders(folder, "agent") if folder else []
+
+
+def harness_output(trial: ScoredTrial) -> str:
+    """What the harness printed; of a long log, its two ends."""
+    inside = len(PurePosixPath(trial.result.evidence or "").parts)
+    linked = [PurePosixPath(name).parts[inside:] for name in trial.files if name.endswith(f"/{_HARNESS_LOG}")]
+    logs = [trial.folder.joinpath(*parts) for parts in linked]
+    # Harbor's own agents each print to <name>.txt.
+    for folder in _agent_folders(trial):
+        logs += [folder / _HARNESS_LOG, *sorted(set(folder.glob("*.txt")) - {folder / "instruction.txt"})]
+    for log in logs:
+        with suppress(Unreadable):
+            return read_ends(log, _SHOWN_OUTPUT)
+    return ""
+
+
+def _lines(path: Path) -> Iterator[Json]:
+    with opened(path, _MAX_BYTES) as file:
+        for line in file:
+            yield json.loads(line.decode())
+
+
+def requests(folder: Path) -> Iterator[Request]:
+    """Every request of the try in `folder`, as the provider got it but for masked secrets."""
+    return (each for each in unpack(_lines(folder / TRANSCRIPT / CALLS)) if isinstance(each, Request))
+
+
+def _recorded(folder: Path, trial: ScoredTrial) -> Transcript:
+    ledger = {call.id: call for call in trial.calls}
+    reader, is_partial = _Reader(), False
+
+    def events() -> Iterator[Prompt | Reply]:
+        nonlocal is_partial
+        try:
+            for each in unpack(_lines(folder / CALLS), reader.convert):
+                yield reader.prompt(each, ledger.get(each.call)) if isinstance(each, Request) else each
+        except (ValueError, RecursionError, Unreadable):
+            is_partial = True
+
+    steps = threaded(events())
+    instruction = changes = None
+    with suppress(Unreadable):
+        instruction = read_ends(folder / INSTRUCTION, 4 << 20)
+    with suppress(Unreadable):
+        changes = read_typed(folder / CHANGES, Changes)
+    return Transcript(source="gateway", steps=steps, instruction=instruction, changes=changes, is_partial=is_partial)
+
+
+class _Reader:
+    """Gives equal parts one identity, so that requests compare quickly and share their memory."""
+
+    def __init__(self) -> None:
+        self._messages: dict[Message, Message] = {}
+        self._system = cache(self._joined_system)
+        self._tools = cache(self._joined_tools)
+
+    def convert(self, protocol: Protocol, field: str | None, item: Any) -> Any:
+        if field in ("tools", "functions"):
+            return tool_schemas(item)
+        if field in ("system", "instructions"):
+            message = Message("system", tuple(map(content_block, parts_of(item))))
+        elif field in (None, "messages", "input"):
+            message = METERS[protocol].read_item(item if isinstance(item, dict) else {"content": item})
+        else:
+            return as_written(item) if field in CACHED_SETTINGS else None
+        return self._messages.setdefault(message, message)
+
+    def prompt(self, request: Request, call: Call | None) -> Prompt:
+        def listed(name: str) -> list[Any]:
+            value = request.body.get(name, [])
+            return value if isinstance(value, list) else [value]
+
+        history = listed("messages") or listed("input")
+        start = next((index for index, message in enumerate(history) if message.role != "system"), len(history))
+        return Prompt(
+            call=request.call,
+            system=self._system(*listed("system"), *listed("instructions"), *history[:start]),
+            tools=self._tools(*listed("tools"), *listed("functions")),
+            settings={name: str(request.body[name]) for name in CACHED_SETTINGS if name in request.body},
+            history=history[start:],
+            ledger=call,
+        )
+
+    @staticmethod
+    def _joined_system(*messages: Message) -> str:
+        return "\n\n".join(message.text for message in messages if message.text)
+
+    @staticmethod
+    def _joined_tools(*groups: tuple[ToolSchema, ...]) -> tuple[ToolSchema, ...]:
+        return tuple(tool for group in groups for tool in group)
