@@ -61,6 +61,15 @@ class Steps:
             batch = [step for step in steps if step.is_first == is_first]
             on_all_cores(Step.run, batch, trials=sum(step.trials for step in batch))
 
+    def refresh_scores(self) -> None:
+        """For a target that reads scores and starts no trial. A variant that was never run has none."""
+        steps = [
+            self.normalize(each) for each in self._agenda.variants if not each.manifest or (each.folder / RUN).exists()
+        ]
+        if stale := [step for step in steps if step.why_stale]:
+            open_state(self._settings.out)
+            self.run(stale)
+
     def score_new_runs(self) -> None:
         """Score whole runs that arrived unscored, before the agenda would read each trial to see if it is valid."""
 

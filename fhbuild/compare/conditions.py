@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from fhbuild.compare.sides import Side
+from fhbuild.formatting import shortened
 from fhbuild.records.comparison import Difference
 from fhbuild.records.convert import portable
 from fhbuild.records.diff import flattened
@@ -14,6 +15,8 @@ Conditions = dict[str, Any]
 RESOURCES = ("runtime.cpus", "runtime.memory_mib", "runtime.disk_size_gib")
 _SECTIONS = ("provider", "runtime", "topology", "egress", "limits", "verifier", "corpora")
 _PROVISIONED = (*RESOURCES, "runtime.harbor_version", "runtime.pier_version")
+_OBSERVED = ("network", "root_fs")
+"""Known from the tries, so a side with none lacks them."""
 _MAX_SHOWN = 80
 
 
@@ -43,6 +46,8 @@ def recorded(side: Side) -> Conditions:
             "provider.name": facts.provider,
             "provider.model": facts.model,
             "topology.kind": facts.topology,
+            "network": list(facts.networks) or None,
+            "root_fs": facts.root_file_systems or None,
             "egress.mode": policy.get("mode"),
             "egress.allowed_hosts": sorted(map(str, hosts)) if isinstance(hosts, list) else None,
         }
@@ -63,7 +68,9 @@ def differences(candidate: Conditions, control: Conditions, *, are_complete: boo
     found = []
     for key in sorted(keys):
         ours, theirs = candidate.get(key), control.get(key)
-        if key == "tasks.content" and ours and theirs:
+        if key in _OBSERVED and not (ours and theirs):
+            continue
+        if key in ("tasks.content", "root_fs") and ours and theirs:
             edited = [task for task, sha256 in ours.items() if theirs.get(task, sha256) != sha256]
             ours, theirs = ([f"{task}@{side[task][:8]}" for task in edited] for side in (ours, theirs))
         if ours != theirs:
@@ -78,4 +85,4 @@ def shown(value: object, other: object = None) -> str:
         own = [shown(item) for item in value if repr(item) not in shared]
         return ", ".join(own[:3]) + (f" and {len(own) - 3} more" if len(own) > 3 else "") or "(none)"
     text = "unset" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= _MAX_SHOWN else f"{text[: _MAX_SHOWN - 1]}…"
+    return shortened(text, _MAX_SHOWN)

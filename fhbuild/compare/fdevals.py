@@ -248,5 +248,6 @@ def _cell(task: Json) -> Cell:
         title=task["task_name"],
         status="missing" if passed is None else "success" if passed else "failure",
         success=bool(passed),
+        cost_usd=None if cents is None else cents / 100,
         observed_cost_usd=None if cents is None else cents / 100,
     )

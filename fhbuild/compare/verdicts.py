@@ -2,20 +2,35 @@
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from attrs import evolve, frozen
 
 from fhbuild.compare import statistics
+from fhbuild.compare.costs import Pairs, TaskCosts, cost_per_pass, cost_verdict
 from fhbuild.compare.sides import Side
 from fhbuild.harness import describe_changes
-from fhbuild.records.comparison import Comparability, Comparison, CostComparison, Outcome, TaskChange, Verdict
-from fhbuild.records.results import Baseline, Candidate, Cell
+from fhbuild.records.comparison import (
+    Comparability,
+    Comparison,
+    CostOutcome,
+    CostVerdict,
+    Gate,
+    Outcome,
+    TaskChange,
+    Verdict,
+)
+from fhbuild.records.results import Baseline, Candidate
 
 MIXED = Verdict(outcome="not_compared", reason="a rehearsal is compared only with other rehearsals")
 _OPPOSITE: dict[Outcome, Outcome] = {"better": "worse", "worse": "better"}
+_OPPOSITE_COST: dict[CostOutcome, CostOutcome] = {"cheaper": "dearer", "dearer": "cheaper"}
+T = TypeVar("T", Verdict, CostVerdict, Gate)
 
-Pairs = list[tuple[Cell, Cell]]
+LARGE_TABLE = 300
+"""With more pairs than this, costs are tested by the normal approximation."""
 
 
 @frozen
@@ -23,6 +38,7 @@ class _Outcomes:
     """For each task, a bit for each valid attempt and a bit for each pass: a sweep has thousands of pairs."""
 
     tasks: dict[str, tuple[int, int]]
+    costs: dict[str, TaskCosts]
     rehearsal: bool
 
 
@@ -30,14 +46,18 @@ def _outcomes(sides: Iterable[Candidate | Baseline | Side]) -> Iterator[_Outcome
     places: dict[int, int] = {}
     for side in sides:
         tasks: dict[str, tuple[int, int]] = {}
+        valid_cells: dict[str, list[Cell]] = defaultdict(list)
         for cell in side.task_details if isinstance(side, Baseline) else side.all_cells:
             valid, passed = tasks.get(cell.id, (0, 0))
             place = places.setdefault(cell.attempt, len(places))
             tasks[cell.id] = valid | cell.is_valid << place, passed | cell.success << place
-        yield _Outcomes(tasks, rehearsal=not isinstance(side, Baseline) and side.rehearsal)
+            if cell.is_valid:
+                valid_cells[cell.id].append(cell)
+        costs = {task: TaskCosts.of(valid_cells[task]) for task in tasks}
+        yield _Outcomes(tasks, costs, rehearsal=not isinstance(side, Baseline) and side.rehearsal)
 
 
-def _verdict(candidate: _Outcomes, control: _Outcomes) -> Verdict:
+def _verdict(candidate: _Outcomes, control: _Outcomes, effort: statistics.Effort) -> Verdict:
     """Only attempts valid on both sides count. Means of unequal numbers of them are skewed, which misleads the test."""
     if candidate.rehearsal != control.rehearsal:
         return MIXED
@@ -52,9 +72,8 @@ def _verdict(candidate: _Outcomes, control: _Outcomes) -> Verdict:
     scale = math.lcm(*{attempts for _, attempts in leads})
     differences = [lead * scale // attempts for lead, attempts in leads if lead]
     wins, p_value = sum(each > 0 for each in differences), statistics.sign_flip(differences)
-    direction: Outcome = "better" if sum(differences) > 0 else "worse"
     return Verdict(
-        outcome=direction if p_value <= statistics.ALPHA else "not_distinguishable",
+        outcome=outcome_of(p_value, is_worse=sum(differences) < 0),
         test="mcnemar" if scale == 1 else "sign_flip",
         paired_tasks=len(leads),
         excluded_tasks=excluded,
@@ -62,35 +81,64 @@ def _verdict(candidate: _Outcomes, control: _Outcomes) -> Verdict:
         losses=len(differences) - wins,
         p_value=p_value,
         p_adjusted=p_value,
+        cost=cost_verdict(candidate.costs, control.costs, effort),
+        gate=_gate(candidate, control) if effort == "single" else None,
     )
 
 
-def corrected(verdicts: Sequence[Verdict]) -> list[Verdict]:
-    """Holm's correction across those that were compared."""
-    p_values = {index: verdict.p_value for index, verdict in enumerate(verdicts) if verdict.p_value is not None}
-    found = list(verdicts)
+def outcome_of(p_value: float, *, is_worse: bool) -> Outcome:
+    if p_value > statistics.ALPHA:
+        return "not_distinguishable"
+    return "worse" if is_worse else "better"
+
+
+def _gate(candidate: _Outcomes, control: _Outcomes) -> Gate:
+    """Every valid attempt counts, paired or not: the test is exact for any number on each side."""
+    p_value, is_worse = statistics.stratified(
+        (passed.bit_count(), valid.bit_count(), control.tasks[task][1].bit_count(), control.tasks[task][0].bit_count())
+        for task, (valid, passed) in candidate.tasks.items()
+        if task in control.tasks
+    )
+    return Gate(outcome=outcome_of(p_value, is_worse=is_worse), p_value=p_value, p_adjusted=p_value)
+
+
+def _holm(tests: Sequence[T | None], key: str = "outcome") -> list[T | None]:
+    """`key` names the field that holds a test's outcome."""
+    p_values = {index: test.p_value for index, test in enumerate(tests) if test and test.p_value is not None}
+    found: list[Any] = list(tests)
     for index, p in zip(p_values, statistics.holm(list(p_values.values())), strict=True):
-        outcome = found[index].outcome if p <= statistics.ALPHA else "not_distinguishable"
-        found[index] = evolve(found[index], outcome=outcome, p_adjusted=p, comparisons=len(p_values))
+        outcome = {} if p <= statistics.ALPHA else {key: "not_distinguishable"}
+        found[index] = evolve(found[index], p_adjusted=p, comparisons=len(p_values), **outcome)
     return found
 
 
+def corrected(verdicts: Sequence[Verdict]) -> list[Verdict]:
+    """Holm's correction across those that were compared, for each of the three questions apart."""
+    costs, gates = _holm([each.cost for each in verdicts], "verdict"), _holm([each.gate for each in verdicts])
+    parts = zip(filter(None, _holm(verdicts)), costs, gates, strict=True)
+    return [evolve(verdict, cost=cost, gate=gate) for verdict, cost, gate in parts]
+
+
 def mirrored(verdict: Verdict) -> Verdict:
-    """As the control sees it."""
-    outcome = _OPPOSITE.get(verdict.outcome, verdict.outcome)
-    return evolve(verdict, outcome=outcome, wins=verdict.losses, losses=verdict.wins)
+    """A verdict of a table, as the control sees it."""
+    outcome, cost = _OPPOSITE.get(verdict.outcome, verdict.outcome), verdict.cost
+    if cost:
+        cost = evolve(cost, verdict=_OPPOSITE_COST.get(cost.verdict, cost.verdict), ratio=1 / cost.ratio)
+    return evolve(verdict, outcome=outcome, wins=verdict.losses, losses=verdict.wins, cost=cost)
 
 
 def pairwise(candidates: Sequence[Candidate]) -> dict[tuple[int, int], Verdict]:
     """Each against each later one, by their places."""
     sides = list(_outcomes(candidates))
     pairs = list(itertools.combinations(range(len(sides)), 2))
-    return dict(zip(pairs, corrected([_verdict(sides[first], sides[second]) for first, second in pairs]), strict=True))
+    effort: statistics.Effort = "large table" if len(pairs) > LARGE_TABLE else "table"
+    verdicts = [_verdict(sides[first], sides[second], effort) for first, second in pairs]
+    return dict(zip(pairs, corrected(verdicts), strict=True))
 
 
 def against(candidate: Candidate, baselines: Sequence[Baseline]) -> list[Verdict]:
     ours, *published = _outcomes([candidate, *baselines])
-    return corrected([_verdict(ours, theirs) for theirs in published])
+    return corrected([_verdict(ours, theirs, "table") for theirs in published])
 
 
 def _paired(candidate: Side, control: Side) -> list[Pairs]:
@@ -101,28 +149,6 @@ def _paired(candidate: Side, control: Side) -> list[Pairs]:
         if cell.is_valid and (other := theirs.get((cell.id, cell.attempt))):
             tasks.setdefault(cell.id, []).append((cell, other))
     return [pairs for _, pairs in sorted(tasks.items())]
-
-
-def _cost(tasks: Sequence[Pairs]) -> CostComparison | None:
-    def spending(cells: Iterable[Cell]) -> statistics.Spending:
-        costs, passes = zip(*((cell.display_cost_usd, cell.success) for cell in cells), strict=True)
-        return math.fsum(costs), sum(passes)
-
-    priced = [pairs for pairs in tasks if all(cell.display_cost_usd is not None for pair in pairs for cell in pair)]
-    if not priced:
-        return None
-    ours, theirs = ([spending(pair[side] for pair in pairs) for pairs in priced] for side in (0, 1))
-    our_interval, their_interval, ratio_interval = statistics.bootstrap_costs(ours, theirs)
-    our_usd, their_usd = (statistics.finite(statistics.cost_per_pass(side)) for side in (ours, theirs))
-    return CostComparison(
-        tasks=len(priced),
-        candidate_usd=our_usd,
-        candidate_interval=our_interval,
-        control_usd=their_usd,
-        control_interval=their_interval,
-        ratio=our_usd / their_usd if our_usd is not None and their_usd else None,
-        ratio_interval=ratio_interval,
-    )
 
 
 def _changes(candidate: Side, control: Side, tasks: Sequence[Pairs]) -> Iterator[TaskChange]:
@@ -145,14 +171,15 @@ def _changes(candidate: Side, control: Side, tasks: Sequence[Pairs]) -> Iterator
 
 
 def compare_sides(candidate: Side, control: Side, comparability: Comparability) -> Comparison:
-    verdict = _verdict(*_outcomes([candidate, control]))
+    ours, theirs = _outcomes([candidate, control])
+    verdict = _verdict(ours, theirs, "single")
     tasks = _paired(candidate, control) if verdict.paired_tasks else []
     changes = list(_changes(candidate, control, tasks))
     return Comparison(
         candidate=candidate.summary(),
         control=control.summary(),
         verdict=verdict,
-        cost=_cost(tasks),
+        cost=cost_per_pass(tasks),
         comparability=comparability,
         lost=tuple(change for change in changes if change.candidate_passes < change.control_passes),
         won=tuple(change for change in changes if change.candidate_passes > change.control_passes),

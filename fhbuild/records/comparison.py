@@ -4,9 +4,11 @@ from typing import Any, Literal
 
 from attrs import frozen
 
+from fhbuild.formatting import joined, plural
 from fhbuild.records.ledger import ToolCall
 
 Outcome = Literal["better", "worse", "not_distinguishable", "not_compared"]
+CostOutcome = Literal["cheaper", "dearer", "not_distinguishable"]
 SideKind = Literal["fhbuild", "upstream", "job", "published", "fd-evals"]
 RuleState = Literal["held", "broken", "unknown"]
 REHEARSAL = "Rehearsal, no model"
@@ -20,8 +22,77 @@ class Interval:
     high: float | None
 
 
+def _heading(outcome: str) -> str:
+    return outcome.replace("_", " ").capitalize()
+
+
+def _p(value: float) -> str:
+    return "p < 0.001" if value < 0.001 else f"p {value:.3f}" if value < 0.1 else f"p {value:.2f}"
+
+
+def _with_correction(text: str, comparisons: int) -> str:
+    return f"{text} (Holm)" if comparisons > 1 else text
+
+
+def _times(value: float | None) -> str:
+    return "unbounded" if value is None else f"{value:.2f}×"
+
+
+@frozen(kw_only=True)
+class CostVerdict:
+    """Whether the candidate costs less on a task in general, by a sign-flip test of each task's log cost."""
+
+    verdict: CostOutcome
+    ratio: float
+    """The geometric mean over tasks of the candidate's cost over the control's."""
+    ratio_interval: Interval | None = None
+    """None in a table of many comparisons."""
+    paired_tasks: int
+    excluded_tasks: int
+    """Tasks whose cost is unknown, a lower bound or zero on either side."""
+    p_value: float
+    p_adjusted: float
+    comparisons: int = 1
+
+    @property
+    def heading(self) -> str:
+        return _heading(self.verdict)
+
+    @property
+    def counts(self) -> str:
+        return f"{_times(self.ratio)} · {_p(self.p_adjusted)}"
+
+    @property
+    def text(self) -> str:
+        """Such as "Cheaper · 0.62× · p 0.003"."""
+        return _with_correction(f"{self.heading} · {self.counts}", self.comparisons)
+
+    @property
+    def basis(self) -> str:
+        """Such as "95% 0.45× to 0.84× · 28 tasks, 2 left out"."""
+        ends = self.ratio_interval
+        interval = ends and f"95% {_times(ends.low or 0)} to {_times(ends.high)}"
+        return joined(interval, f"{plural(self.paired_tasks, 'task')}, {self.excluded_tasks} left out")
+
+
+@frozen(kw_only=True)
+class Gate:
+    """Whether these very tasks got worse, by the exact test stratified by task."""
+
+    outcome: Outcome
+    p_value: float
+    p_adjusted: float
+    comparisons: int = 1
+
+    @property
+    def text(self) -> str:
+        return _with_correction(f"{_heading(self.outcome)} · {_p(self.p_adjusted)}", self.comparisons)
+
+
 @frozen(kw_only=True)
 class Verdict:
+    """Whether the candidate passes more often on tasks in general."""
+
     outcome: Outcome
     test: Literal["mcnemar", "sign_flip"] | None = None
     paired_tasks: int = 0
@@ -35,16 +106,25 @@ class Verdict:
     comparisons: int = 1
     reason: str | None = None
     """Why the sides were not compared."""
+    cost: CostVerdict | None = None
+    """None where no task has a cost on both sides."""
+    gate: Gate | None = None
+    """None in a table of many comparisons."""
+
+    @property
+    def heading(self) -> str:
+        return _heading(self.outcome)
+
+    @property
+    def counts(self) -> str:
+        if self.p_adjusted is None:
+            return self.reason or ""
+        return f"{plural(self.wins, 'win')}, {plural(self.losses, 'loss')} · {_p(self.p_adjusted)}"
 
     @property
     def text(self) -> str:
         """Such as "Not distinguishable · 8 wins, 5 losses · p 0.58"."""
-        heading, p = self.outcome.replace("_", " ").capitalize(), self.p_adjusted
-        if p is None:
-            return f"{heading} · {self.reason}"
-        counts = f"{self.wins} win{'s' * (self.wins != 1)}, {self.losses} loss{'es' * (self.losses != 1)}"
-        shown = "< 0.001" if p < 0.001 else f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
-        return f"{heading} · {counts} · p {shown}{' (Holm)' * (self.comparisons > 1)}"
+        return _with_correction(f"{self.heading} · {self.counts}", self.comparisons)
 
 
 @frozen(kw_only=True)
@@ -62,12 +142,9 @@ class CostComparison:
 
     @property
     def text(self) -> str:
-        def times(value: float | None) -> str:
-            return "unbounded" if value is None else f"{value:.2f}×"
-
-        heading = "No cost ratio" if self.ratio is None else f"{times(self.ratio)} the control's cost per pass"
-        interval = f"95% {times(self.ratio_interval.low)} to {times(self.ratio_interval.high)}"
-        return f"{heading} · {interval} · {self.tasks} task{'s' * (self.tasks != 1)}"
+        heading = "No cost ratio" if self.ratio is None else f"{_times(self.ratio)} the control's cost per pass"
+        interval = f"95% {_times(self.ratio_interval.low)} to {_times(self.ratio_interval.high)}"
+        return joined(heading, interval, plural(self.tasks, "task"))
 
 
 @frozen(kw_only=True)
@@ -150,6 +227,11 @@ class TaskChange:
     """A failed try of the side that did worse, relative to that side's evidence."""
     denied_calls: tuple[ToolCall, ...] = ()
     """In that try, the first call to each tool that the harness did not offer or did not declare."""
+
+    @property
+    def is_total(self) -> bool:
+        """One side always passed, and the other never."""
+        return abs(self.candidate_passes - self.control_passes) == self.attempts
 
 
 @frozen(kw_only=True)

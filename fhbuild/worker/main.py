@@ -69,18 +69,21 @@ class _Worker:
 
     def _trial(self, spec: WorkerSpec) -> Trial:
         assert spec.checkpoint is not None
-        home = self.folder.path.resolve()
+        # Relative paths still hold after the workspace is moved. Only Docker's engine needs whole ones.
+        home, checkpoint = self.folder.path, Path(os.path.relpath(spec.checkpoint))
+        if not spec.manifest.runtime.uses_builtin_runner:
+            home, checkpoint = home.resolve(), spec.checkpoint
         own_task = home / "task"
-        task = read_task(own_task if own_task.is_dir() else spec.checkpoint / "corpus" / spec.task.id)
+        task = read_task(own_task if own_task.is_dir() else checkpoint / "corpus" / spec.task.id)
         evidence, scratch = home / "evidence", home / "scratch"
         scratch.mkdir()
-        shutil.copyfile(spec.checkpoint / "manifest.json", evidence / "manifest.json")
+        shutil.copyfile(checkpoint / "manifest.json", evidence / "manifest.json")
         task = evolve(task, id=spec.task.id)
-        gateway = Gateway(spec, task, evidence, self.secrets.provider_key, self._abort)
+        gateway = Gateway(spec, task, self.folder.evidence, self.secrets.provider_key, self._abort)
         return Trial(
             spec=spec,
             task=task,
-            checkpoint=spec.checkpoint,
+            checkpoint=checkpoint,
             evidence=evidence,
             scratch=scratch,
             gateway=gateway,
