@@ -78,10 +78,12 @@ class Command:
             yield task("compare", lazily("fhbuild.build.compare:compare_file", invocation))
         elif self._stages:
             session = invocation.session
-            if "compare" in self._stages and session.settings.control is None and len(session.variants) == 1:
-                raise ConfigError("compare needs control=: a harness, a variant id, a run folder or published/codex")
             if self._is_run and not {"checkpoint", "preflight", "trials"}.issuperset(self._stages):
                 session.steps.score_new_runs()
+            if "compare" in self._stages:
+                lazily("fhbuild.build.compare:prepare_comparison", session)()
+            elif session.settings.until:
+                raise ConfigError("until= ends `compare` early, and no other target; add compare, or drop until=")
             yield from stage_tasks(session, self._stages, after=["check"] if is_checking else [])
         for name, target in TARGETS.items():
             if target.code:

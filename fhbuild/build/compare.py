@@ -1,15 +1,16 @@
-"""The `compare` target."""
+"""The `compare` target: what it refuses beforehand, what it prints, and when it fails."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from attrs import evolve
 
+from fhbuild.build.comparison_output import comparison_document, comparison_lines
 from fhbuild.build.session import Invocation, Session
 from fhbuild.compare.controls import (
-    check_control,
     comparison_of,
     comparison_with,
+    control_of,
     with_sweep_controls,
     write_delta,
     write_fdevals,
@@ -20,27 +21,90 @@ from fhbuild.compare.verdicts import MIXED, corrected
 from fhbuild.errors import ConfigError, FhbuildError
 from fhbuild.evidence.layout import RUN_FILES
 from fhbuild.formatting import plural, printable
-from fhbuild.records.comparison import REHEARSAL, Comparability, Comparison, SideSummary, TaskChange, Verdict
-from fhbuild.records.convert import json_line, unstructure
+from fhbuild.records.comparison import Comparison, Verdict
+from fhbuild.records.convert import json_line
 from fhbuild.records.identity import digest
+from fhbuild.records.results import Cell
 from fhbuild.records.variant import Variant
+from fhbuild.schedule.until import Decision
 from fhbuild.store.scores import read_run
 
-MAX_TASK_LINES = 12
 _IS_A_CONTROL = Verdict(outcome="not_compared", reason="it is a control of this sweep")
+_UNDECIDED = "the run is partial, and only its gate is decided"
+
+
+def prepare_comparison(session: Session) -> None:
+    """Refuse a gate that could never close, before anything is paid for, and set up `until=`."""
+    settings, compared = session.settings, list(filter(_has_control, with_sweep_controls(session.asked_for)))
+    if not compared:
+        raise ConfigError("compare needs control=: a harness, a variant id, a run folder or published/codex")
+    for variant in compared:
+        if manifest := variant.manifest:
+            if "regression" in variant.settings.fail_on:
+                _require_gate_power(len(manifest.tasks), len(compared), manifest.attempts, _control_attempts(variant))
+            if "cost" in variant.settings.fail_on:
+                _require_cost_power(len(manifest.tasks), len(compared))
+    if settings.until:
+        if "cost" in settings.fail_on:
+            raise ConfigError("until=decided leaves no verdict on cost, so fail_on=cost could never fail; drop one")
+        if len(compared) > 1 or compared[0].manifest is None:
+            raise ConfigError(
+                "until=decided is for one harness that is run, against one control; drop it, or the sweep"
+            )
+        [candidate] = (variant for variant in session.variants if variant.id == compared[0].id)
+        session.scheduler.run_until(Decision(session.agenda, candidate, compared[0]))
+
+
+def _control_attempts(variant: Variant) -> int:
+    if variant.control:
+        return variant.control.manifest.attempts if variant.control.manifest else 1
+    control, _ = control_of(variant)
+    return _most_attempts(control.all_cells if control else ())
+
+
+def _most_attempts(cells: Sequence[Cell]) -> int:
+    return max((cell.attempt for cell in cells), default=1)
+
+
+def _require_gate_power(tasks: int, comparisons: int, attempts: int = 1, control_attempts: int = 1) -> None:
+    if tasks < (needed := fewest_tasks(comparisons, attempts, control_attempts)):
+        raise ConfigError(
+            f"fail_on=regression could never fail: {plural(tasks, 'paired task')} cannot show a significant loss; "
+            f"compare at least {needed}, or add attempts"
+        )
+
+
+def _require_cost_power(tasks: int, comparisons: int) -> None:
+    if tasks < (needed := fewest_tasks(comparisons)):
+        raise ConfigError(
+            f"fail_on=cost could never fail: {plural(tasks, 'task')} with a cost on both sides cannot show a "
+            f"significant rise; compare at least {needed}"
+        )
 
 
 def compare(session: Session) -> None:
-    variants = session.asked_for
     found: dict[Variant, Comparison | None] = {}
-    for variant in with_sweep_controls(variants):
+    decision = session.scheduler.decision if session.scheduler.is_decided and session.scheduler.unsettled() else None
+    for variant in with_sweep_controls(session.asked_for):
         found[variant] = None
         if _has_control(variant):
             run = read_run(variant)
-            found[variant] = comparison_of(variant, run)
+            comparison = comparison_of(variant, run)
+            found[variant] = _partial(comparison, decision) if comparison and decision else comparison
             if variant.settings.control is None:  # `normalize` knows nothing of a sweep's own controls.
                 write_fdevals(variant, run)
-    _conclude(found)
+    names = {variant.id: name.detail for variant, name in session.steps.names.items()}
+    _conclude(found, names, is_partial=decision is not None)
+
+
+def _partial(comparison: Comparison, decision: Decision) -> Comparison:
+    """Only what was decided stands. The cheapest tasks are no fair sample of cost."""
+    verdict = evolve(comparison.verdict, cost=None)
+    if not decision.has_verdict:
+        verdict = Verdict(outcome="not_compared", reason=_UNDECIDED, gate=verdict.gate)
+    elif verdict.p_value is None and verdict != MIXED:  # Too few tasks for any outcome to differ, so none was run.
+        verdict = Verdict(outcome="not_distinguishable", p_value=1.0, p_adjusted=1.0)
+    return evolve(comparison, verdict=verdict, cost=None)
 
 
 def is_fdevals_file(evidence: Path | None) -> bool:
@@ -67,105 +131,39 @@ def compare_file(invocation: Invocation) -> None:
         )
         found[variant] = comparison_with(variant, evolve(side, variant_id=identifier))
         write_delta(variant, side)
-    _conclude(found)
+    _conclude(found, {})
 
 
 def _has_control(variant: Variant) -> bool:
     return variant.control is not None or variant.settings.control is not None
 
 
-def check_comparisons(session: Session, *, is_gate: bool) -> None:
-    """Refuse a control that cannot be read, or a gate that could never close, before anything is paid for."""
-    variants = session.asked_for
-    for variant in variants:
-        check_control(variant)
-    if is_gate and any(variant.settings.fail_on for variant in variants):
-        compared = list(filter(_has_control, with_sweep_controls(variants)))
-        for variant in compared:
-            if variant.manifest:
-                _require_power(len(variant.manifest.tasks), len(compared))
-
-
-def _require_power(tasks: int, comparisons: int) -> None:
-    if tasks < (needed := fewest_tasks(comparisons)):
-        raise ConfigError(
-            f"fail_on=regression could never fail: {plural(tasks, 'paired task')} cannot show a significant loss; "
-            f"compare at least {needed}"
-        )
-
-
-def _conclude(found: dict[Variant, Comparison | None]) -> None:
+def _conclude(found: dict[Variant, Comparison | None], names: Mapping[str, str], *, is_partial: bool = False) -> None:
     verdicts = corrected([comparison.verdict if comparison else _IS_A_CONTROL for comparison in found.values()])
     results = list(zip(found, found.values(), verdicts, strict=True))
     for variant, comparison, verdict in results:
         if variant.settings.format == "json":
-            print(json_line(_document(variant, comparison, verdict)))
+            print(json_line(comparison_document(variant, comparison, verdict) | {"partial": is_partial}))
         elif comparison:
-            print("\n".join(map(printable, _lines(comparison, verdict))))
+            print(
+                "\n".join(map(printable, comparison_lines(variant, comparison, verdict, names, is_partial=is_partial)))
+            )
     if MIXED in verdicts and all(verdict.p_value is None for verdict in verdicts):
         raise ConfigError(f"provider differs, and {MIXED.reason}; give both sides the same provider=")
-    gated = [verdict for variant, comparison, verdict in results if comparison and variant.settings.fail_on]
-    if any(verdict.outcome == "worse" for verdict in gated):
-        raise FhbuildError("fail_on=regression: the harness is significantly worse than its control")
-    for verdict in gated:
-        _require_power(verdict.paired_tasks, verdict.comparisons)
+    compared = [(variant, verdict) for variant, comparison, verdict in results if comparison]
+    if failures := list(dict.fromkeys(each for variant, verdict in compared for each in _failures(variant, verdict))):
+        raise FhbuildError("; ".join(failures))
+    for variant, verdict in compared if not is_partial else ():
+        # Invalid tries and unknown costs may have left too few.
+        if "regression" in variant.settings.fail_on:
+            attempts = variant.manifest.attempts if variant.manifest else 1
+            _require_gate_power(verdict.paired_tasks, verdict.comparisons, attempts, _control_attempts(variant))
+        if "cost" in variant.settings.fail_on:
+            _require_cost_power(verdict.cost.paired_tasks if verdict.cost else 0, len(compared))
 
 
-def _document(variant: Variant, comparison: Comparison | None, verdict: Verdict) -> dict[str, object]:
-    is_rehearsal = variant.manifest.provider.is_rehearsal if variant.manifest else None
-    rehearsal = comparison.candidate.rehearsal if comparison else is_rehearsal
-    document = {"variant_id": variant.id, "rehearsal": rehearsal, "verdict": verdict.text, **unstructure(verdict)}
-    if verdict.p_value is None:
-        document |= {"wins": None, "losses": None}
-    if comparison is None:
-        return document
-    rest = {key: value for key, value in unstructure(comparison).items() if key not in ("verdict", "comparability")}
-    return {**document, "match": comparison.comparability.label, **unstructure(comparison.comparability), **rest}
-
-
-def _side(side: SideSummary) -> str:
-    facts = [f"{side.passes}/{side.valid} passed"]
-    if interval := side.pass_rate_interval:
-        facts.append(f"95% {interval.low:.0%} to {interval.high:.0%}")
-    facts += [REHEARSAL] * side.rehearsal
-    return f"{side.label}{f' ({side.variant_id})' if side.variant_id else ''}: {' · '.join(facts)}"
-
-
-def _tasks(word: str, loser: str, changes: Sequence[TaskChange]) -> Iterator[str]:
-    for change in sorted(changes, key=lambda change: not change.denied_calls)[:MAX_TASK_LINES]:
-        counts = f" ({change.candidate_passes} to {change.control_passes} of {change.attempts})" * (change.attempts > 1)
-        denied = "; ".join(f"{call.name} {call.arguments[:100]}" for call in change.denied_calls[:3])
-        yield f"  {word} {change.id}{counts}{f': {loser} denied {denied}' if denied else ''}"
-    if len(changes) > MAX_TASK_LINES:
-        yield f"  and {len(changes) - MAX_TASK_LINES} more"
-
-
-def _standing(comparability: Comparability) -> Iterator[str]:
-    if comparability.comparable:
-        yield "  Matched: comparable with the published results"
-    else:
-        same = "same conditions, but " * comparability.same_conditions
-        yield f"  Unmatched: {same}not comparable with the published results"
-    if check := comparability.sanity_check:
-        yield (
-            f"    Sanity check, not proof of equivalence: the control passed {check.control_passes}, "
-            f"{check.published} as published {check.published_passes}."
-        )
-    if comparability.claim:
-        yield "    The run calls itself comparable, which ranks nothing."
-    yield from (f"    {deviation}" for deviation in comparability.deviations)
-
-
-def _lines(comparison: Comparison, verdict: Verdict) -> Iterator[str]:
-    yield _side(comparison.candidate)
-    yield f"  against {_side(comparison.control)}"
-    yield f"  {verdict.text}"
-    if verdict.test:
-        test = "Exact McNemar test" if verdict.test == "mcnemar" else "Sign-flip test of per-task means"
-        yield f"  {test} on {plural(verdict.paired_tasks, 'task')}, {verdict.excluded_tasks} excluded"
-    if comparison.cost:
-        yield f"  {comparison.cost.text}"
-    yield from (f"  Harness: {change}" for change in comparison.harness_changes)
-    yield from _tasks("Lost", "the harness", comparison.lost)
-    yield from _tasks("Won", "the control", comparison.won)
-    yield from _standing(comparison.comparability)
+def _failures(variant: Variant, verdict: Verdict) -> Iterator[str]:
+    if "regression" in variant.settings.fail_on and verdict.gate and verdict.gate.outcome == "worse":
+        yield "fail_on=regression: the harness is significantly worse than its control on these tasks"
+    if "cost" in variant.settings.fail_on and verdict.cost and verdict.cost.verdict == "dearer":
+        yield f"fail_on=cost: the harness is significantly dearer than its control, at {verdict.cost.ratio:.2f}×"

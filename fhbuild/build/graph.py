@@ -67,7 +67,7 @@ def trial_tasks(
 
     names = ("validate", "checkpoints", "open", "images", "preflight")
     validate, checkpoints, opened, images, ready = (prefix + name for name in names)
-    yield task(validate, partial(prepare.validate, session, needed, targets, will_launch=will_launch), after=after)
+    yield task(validate, partial(prepare.validate, session, needed, will_launch=will_launch), after=after)
     builds = {f"{prefix}checkpoint:{checkpoint_key(manifest)}": (each, manifest) for each, manifest in needed.items()}
     for name, (variant, manifest) in builds.items():
         yield task(

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
 from attrs import frozen
 
@@ -15,6 +17,9 @@ from fhbuild.schedule.agenda import TO_RUN
 from fhbuild.schedule.estimate import Estimate, Range
 from fhbuild.store.files import read_record
 from fhbuild.store.runs import read_run_record
+
+if TYPE_CHECKING:
+    from fhbuild.compare.power import Power
 
 
 @frozen(kw_only=True)
@@ -32,6 +37,8 @@ class Plan:
     """The tasks that the runtime cannot run, and why. They are not among the trials to run."""
     older_tries: list[str]
     """Reused trials that ran with proxy variables, and on `local` without their images."""
+    power: "Power | None"
+    """What a comparison with the control could detect."""
 
 
 def plans(session: Session) -> list[Plan]:
@@ -53,6 +60,7 @@ def _plan(session: Session, variant: Variant) -> Plan:
         estimate=session.scheduler.estimate(launches),
         refused=refused,
         older_tries=_older_tries(session, variant),
+        power=resolve_name("fhbuild.compare.power:power_of")(variant) if variant.settings.control else None,
     )
 
 
@@ -100,6 +108,8 @@ def _lines(session: Session, variant: Variant, plan: Plan) -> Iterator[str]:
         yield f"  {stage:<11} {'; '.join(plan.stale.get(stage, ['nothing to do']))}"
     for cause in dict.fromkeys(plan.refused.values()):
         yield f"  {'refused':<11} {cause}"
+    if plan.power:
+        yield f"  {'detects':<11} {plan.power.text}"
     if plan.older_tries and variant.manifest:
         yield (
             f"  {'older tries':<11} {listed(plan.older_tries)} ran with proxy variables, and on local with no image; "

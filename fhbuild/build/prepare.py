@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pkgutil import resolve_name
 
 from fhbuild import __version__
@@ -34,15 +34,13 @@ from fhbuild.store.runs import (
 SHORTEST_KEY = 12
 
 
-def validate(
-    session: Session, manifests: Mapping[Variant, Manifest], targets: Sequence[str], *, will_launch: bool
-) -> None:
+def validate(session: Session, manifests: Mapping[Variant, Manifest], *, will_launch: bool) -> None:
     """Refuse whatever can be refused before anything is built or spent, and say why anything is paid for again."""
-    if session.settings.control is not None or "compare" in targets:
-        resolve_name("fhbuild.build.compare:check_comparisons")(session, is_gate="compare" in targets)
+    for variant in session.asked_for if session.settings.control is not None else ():
+        resolve_name("fhbuild.compare.controls:check_control")(variant)
     for variant, manifest in manifests.items():
         _check_key(manifest, session.runtimes.of(variant))
-    if will_launch and manifests:
+    if will_launch and manifests and not session.settings.until:  # It may well end sooner.
         _check_budget(session)
     secret_names = {
         name for each in manifests.values() for name in (each.provider.secret_name, *each.secret_names) if name
@@ -120,8 +118,7 @@ def _open_run(session: Session, variant: Variant, manifest: Manifest, *, will_ru
     if will_run or not earlier:
         hosts = session.scheduler.hosts[variant] = session.runtimes.of(variant).allowed_hosts(manifest)
         for record in earlier:
-            if record.fhbuild_version:  # Before that, registries stood for other hosts.
-                _check_hosts(hosts, record, manifest)
+            _check_hosts(hosts, record, manifest)
     else:
         hosts = earlier[0].egress_policy.allowed_hosts
     own = read_run_record(variant.folder)
@@ -131,8 +128,8 @@ def _open_run(session: Session, variant: Variant, manifest: Manifest, *, will_ru
 
 def _check_hosts(hosts: tuple[str, ...], earlier: RunRecord, manifest: Manifest) -> None:
     before = earlier.egress_policy.allowed_hosts
-    difference = [f"+{host}" for host in hosts if host not in before] + [f"-{h}" for h in before if h not in hosts]
-    if difference:
+    changed_hosts = resolve_name("fhbuild.checkpoint.registries:changed_hosts") if before != hosts else None
+    if difference := changed_hosts and changed_hosts(manifest.egress, before, hosts):
         raise ConfigError(
             f"the allowed hosts differ from those of {earlier.run_id} ({' '.join(difference)}); restore the package "
             f"clients' settings, or start a new run with replicate={manifest.replicate + 1}"

@@ -68,7 +68,11 @@ def conclude(session: Session) -> None:
         if budget.is_estimate:
             spent += " by estimate, as some calls had no usage and count as reserved"
         session.display.say(f"{plural(ran, 'trial')} run, {reused} reused{spent}")
-    if left:
+    if left and session.scheduler.is_decided:
+        session.display.say(
+            f"Partial: decided with {plural(len(left), 'trial')} left; without until= the same command runs them"
+        )
+    elif left:
         counts = Counter("invalid" if trial.folder.is_dir() else "missing" for trial in left)
         facts = " and ".join(f"{count} {state}" for state, count in counts.items())
         scheduler = session.scheduler

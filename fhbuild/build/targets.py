@@ -17,7 +17,8 @@ KEYS = {
     "budget.usd": "The most that this command spends (10)",
     "jobs": "How many trials run at once (auto)",
     "control": "A harness, a variant id, a run folder or published/NAME",
-    "fail_on": "regression: exit with status 1 on a significant loss",
+    "fail_on": "regression, cost or both: exit with status 1 on a significant change for the worse",
+    "until": "decided: stop once no trial that is left could change the result",
     "evidence": "A run, job folder or archive that was made elsewhere",
     "base": "A git revision to compare the configuration with",
     "label": "The name on the report",
@@ -65,7 +66,7 @@ TARGETS = {
     "compare": Target(
         JUDGE,
         "Compare with control=, task by task.",
-        f"{_PAID} control fail_on format",
+        f"{_PAID} control fail_on until format",
         "harness=acme provider=moonshot control=pi",
     ),
     "export": Target(JUDGE, "Write one checksummed archive to submit.", f"{_WHAT} control evidence", "harness=acme"),

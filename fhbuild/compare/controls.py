@@ -28,6 +28,7 @@ from fhbuild.scoring.baselines import read_baselines
 from fhbuild.scoring.run import score_run
 from fhbuild.store.files import write_json
 from fhbuild.store.runs import read_manifest, stored_runs
+from fhbuild.store.scores import read_run
 
 RUN_SUMMARY = "fd-evals-run.json"
 DELTA_REPORT = "fd-evals-delta.json"
@@ -65,9 +66,9 @@ def check_control(variant: Variant) -> None:
         read_layout(source)
 
 
-def _folder_side(folder: Path, benchmark: Benchmark, manifest: Manifest | None = None) -> Side:
+def _folder_side(folder: Path, benchmark: Benchmark) -> Side:
     """Scored afresh and at the candidate's prices, so that nothing rests on a derived file."""
-    manifest = manifest or read_layout(folder).manifest
+    manifest = read_layout(folder).manifest
     identifier = variant_id(manifest) if manifest else ""
     return run_side(score_run(folder, benchmark, variant_id=identifier, manifest=manifest), manifest)
 
@@ -91,29 +92,47 @@ def _rivals(folder: Path, manifest: Manifest) -> Iterator[Path]:
 
 
 @lru_cache(maxsize=8)
-def _contenders(folder: Path, owner: Variant) -> list[tuple[Path, Side]]:
-    """The run in `folder`, then its rivals. Keyed on the control's own variant, a sweep reads it once."""
-    named = _folder_side(folder, owner.benchmark, owner.manifest if owner.folder == folder else None)
-    manifest = named.manifest
-    if (
-        manifest is None
-        or named.rehearsal
-        or not baseline_of(published_name(manifest), read_baselines(owner.benchmark))
-    ):
-        return [(folder, named)]
-    return [(folder, named), *((other, _folder_side(other, owner.benchmark)) for other in _rivals(folder, manifest))]
+def _scored(folder: Path, owner: Variant) -> Side:
+    """A run that is not one of the command's. Keyed on the variant that names it, a sweep reads it once."""
+    return _folder_side(folder, owner.benchmark)
+
+
+def _rivals_of(folder: Path, manifest: Manifest | None, owner: Variant) -> list[tuple[Path, Side]]:
+    if manifest is None or manifest.provider.is_rehearsal:
+        return []
+    is_published = baseline_of(published_name(manifest), read_baselines(owner.benchmark))
+    return [(other, _scored(other, owner)) for other in _rivals(folder, manifest)] if is_published else []
+
+
+def _first_complete(variant: Variant, runs: Sequence[tuple[Path, Side]]) -> tuple[Path, Side]:
+    """Or else the first that is listed."""
+    complete = [
+        (path, side)
+        for path, side in runs
+        if side.run and side.run.candidate.full_coverage and side.variant_id != variant.id
+    ]
+    return min(complete, key=lambda run: _finished(run[1]) or _NEVER, default=runs[0])
 
 
 def _runs(variant: Variant, folder: Path) -> list[tuple[Path, Side]]:
     """The control as named; then, if it is another, the first of its kind to be complete, which alone counts."""
-    named, *rivals = _contenders(folder, variant.control or variant)
-    complete = [
-        (path, side)
-        for path, side in (named, *rivals)
-        if side.run and side.run.candidate.full_coverage and side.variant_id != variant.id
-    ]
-    first = min(complete, key=lambda run: _finished(run[1]) or _NEVER, default=named)
-    return [named] if first[0] == folder else [named, first]
+    owner = variant.control or variant
+    side = _own_side(owner, read_run(owner)) if variant.control else _scored(folder, owner)
+    first = _first_complete(variant, [(folder, side), *_rivals_of(folder, side.manifest, owner)])
+    return [(folder, side)] if first[0] == folder else [(folder, side), first]
+
+
+def finished_control(variant: Variant) -> Side | None:
+    """Before anything is run or scored: the control that counts, unless that is the one that this command runs."""
+    control = variant.control
+    if control is None:
+        return control_of(variant)[0]
+    rivals = _rivals_of(control.folder, control.manifest, control)
+    if not rivals:
+        return None
+    own = [(control.folder, _folder_side(control.folder, control.benchmark))] if read_manifest(control.folder) else []
+    folder, side = _first_complete(variant, [*own, *rivals])
+    return side if folder != control.folder and side.run and side.run.candidate.full_coverage else None
 
 
 def _source(variant: Variant) -> Path | Baseline | None:
@@ -163,7 +182,12 @@ def comparability_of(variant: Variant, run: ScoredRun) -> Comparability:
 
 def comparison_with(variant: Variant, candidate: Side) -> Comparison | None:
     control, notes = control_of(variant)
-    return compare_sides(candidate, control, _judge(variant, candidate, control, notes)) if control else None
+    if control is None:
+        return None
+    name = published_name(control.manifest) if control.manifest else ""
+    is_published = control.kind == "published" or baseline_of(name, read_baselines(variant.benchmark)) is not None
+    comparison = compare_sides(candidate, control, _judge(variant, candidate, control, notes))
+    return evolve(comparison, has_published_control=is_published)
 
 
 def comparison_of(variant: Variant, run: ScoredRun) -> Comparison | None:

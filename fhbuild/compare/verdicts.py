@@ -22,7 +22,7 @@ from fhbuild.records.comparison import (
     TaskChange,
     Verdict,
 )
-from fhbuild.records.results import Baseline, Candidate
+from fhbuild.records.results import Baseline, Candidate, Cell
 
 MIXED = Verdict(outcome="not_compared", reason="a rehearsal is compared only with other rehearsals")
 _OPPOSITE: dict[Outcome, Outcome] = {"better": "worse", "worse": "better"}

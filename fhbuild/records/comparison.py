@@ -211,6 +211,10 @@ class Comparability:
     """The run's own file calls it comparable. That is displayed, and ranks nothing."""
 
     @property
+    def differences(self) -> list[Difference]:
+        return [difference for rule in self.rules for difference in rule.differences]
+
+    @property
     def label(self) -> str:
         return "Matched" if self.comparable else "Unmatched"
 
@@ -254,6 +258,8 @@ class Comparison:
     won: tuple[TaskChange, ...]
     harness_changes: tuple[str, ...]
     """A line for each dimension that differs, from the control to the candidate."""
+    has_published_control: bool = False
+    """The control is a published result, or a run of a published configuration."""
 
     @property
     def comparable(self) -> bool:

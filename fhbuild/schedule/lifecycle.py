@@ -65,7 +65,7 @@ def _settle(scheduler: Scheduler, trial: PlannedTrial, is_good: Callable[[Path],
     while (inherited := find(scheduler.state, trial.key)) or not _adopt_good_try(scheduler, trial, is_good):
         if _Try(scheduler, trial, inherited).live() == "held_back":
             return
-    scheduler.settled.add(trial)
+    scheduler.settle(trial)
 
 
 def _adopt_good_try(scheduler: Scheduler, trial: PlannedTrial, is_good: Callable[[Path], bool]) -> bool:
@@ -126,7 +126,7 @@ class _Try:
 
     def _launch(self) -> TryState:
         scheduler, trial, spec = self.scheduler, self.trial, self.pending.spec
-        if scheduler.stop_rules.forbids(trial) or not self._wait_for_budget():
+        if scheduler.forbids(trial) or not self._wait_for_budget():
             return "held_back"
         note(scheduler.state, self.pending)
         self.was_seen_running = True
@@ -135,7 +135,7 @@ class _Try:
             while not self.runtime.launch(spec, self._orders(Progress()), secrets_of(trial.manifest)):
                 scheduler.display.say_once("waiting for the runtime to have capacity")
                 self._wait(self.runtime.poll_seconds)
-                if scheduler.stop_rules.forbids(trial):
+                if scheduler.forbids(trial):
                     discard(scheduler.state, self.pending, self.runtime)
                     scheduler.budget.release(self.name)
                     return "held_back"
@@ -198,7 +198,7 @@ class _Try:
                     f"${budget.spent_usd:.2f} of budget.usd={budget.limit_usd:g} is spent, and the next trial is not "
                     "expected to fit; each command has a budget of its own"
                 )
-            if scheduler.stop_rules.forbids(trial):
+            if scheduler.forbids(trial):
                 return False
             self._wait(BUDGET_WAIT_SECONDS)
 

@@ -17,9 +17,11 @@ from fhbuild.schedule.queue import Queue
 from fhbuild.schedule.stop_rules import StopRules
 from fhbuild.schedule.trials import PlannedTrial
 from fhbuild.store.runs import state_folder
+from fhbuild.store.tries import recorded_status
 
 if TYPE_CHECKING:
     from fhbuild.records.results import TrialResult
+    from fhbuild.schedule.until import Decision
 
 MAX_JOBS = 256
 
@@ -40,9 +42,30 @@ class Scheduler:
         """The trials that got a valid try during this command, by running or by sharing."""
         self.causes: dict[PlannedTrial, str] = {}
         """Why each try that this command collected was invalid."""
+        self.decision: Decision | None = None
+        """Set by `run_until`."""
         self._jobs = settings.jobs
         self._queue: Queue | None = None
         self._lock = threading.Lock()
+
+    def run_until(self, decision: "Decision") -> None:
+        """Launch trials in the order that decides soonest, and none once it is decided."""
+        self.decision, agenda = decision, self.agenda
+        launches = [trial for trial in agenda.outstanding if agenda.state_of(trial) in ("invalid", "missing")]
+        agenda.outstanding[len(agenda.outstanding) - len(launches) :] = sorted(launches, key=decision.place)
+
+    @property
+    def is_decided(self) -> bool:
+        return self.decision is not None and self.decision.is_made
+
+    def forbids(self, trial: PlannedTrial) -> bool:
+        return self.stop_rules.forbids(trial) or self.is_decided
+
+    def settle(self, trial: PlannedTrial) -> None:
+        """It has a valid try in its folder."""
+        self.settled.add(trial)
+        if self.decision:
+            self.decision.learn(trial, passed=recorded_status(str(trial.folder)) == "success")
 
     def estimate(self, trials: Sequence[PlannedTrial]) -> Estimate:
         return self.agenda.estimator.total(

@@ -79,7 +79,9 @@ class _Worker:
         scratch.mkdir()
         shutil.copyfile(checkpoint / "manifest.json", evidence / "manifest.json")
         task = evolve(task, id=spec.task.id)
-        gateway = Gateway(spec, task, self.folder.evidence, self.secrets.provider_key, self._abort)
+        gateway = Gateway(
+            spec, task, self.folder.evidence, self.secrets.provider_key, self._abort, self.secrets.named.values()
+        )
         return Trial(
             spec=spec,
             task=task,

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from fhbuild.compare import statistics
+from fhbuild.compare import power, statistics
 from fhbuild.compare.sides import Side
 from fhbuild.compare.verdicts import MIXED, against, mirrored, pairwise
 from fhbuild.records.results import Cell
@@ -127,3 +127,99 @@ def test_equal_harnesses_are_told_apart_at_most_one_time_in_twenty(attempts, rou
         claims += any(each.outcome != "not_distinguishable" for each in pairwise(sides).values())
     print(f"{attempts}: {claims} of {rounds}")
     assert claims <= 0.05 * rounds
+
+
+@given(st.lists(st.floats(-3, 3).filter(lambda each: abs(each) > 1e-3), min_size=2, max_size=10))
+def test_the_cost_test_agrees_with_scipy(differences):
+    differences = [round(each, 3) for each in differences]
+    expected = stats.permutation_test(
+        ([round(1000 * each) for each in differences],), numpy.sum, permutation_type="samples", n_resamples=math.inf
+    )
+    assert statistics.sign_flip_of_reals(differences) == pytest.approx(expected.pvalue)
+
+
+def test_the_quick_cost_tests_are_close_to_the_exact_one():
+    rng = random.Random(2)
+    for _ in range(5):
+        differences = [rng.gauss(0.3, 1) for _ in range(26)]
+        exact = statistics.sign_flip_of_reals(differences, "single")
+        assert statistics.sign_flip_of_reals(differences, "table") == pytest.approx(exact, abs=1e-3)
+        assert statistics.sign_flip_of_reals(differences, "large table") == pytest.approx(exact, abs=0.02)
+
+
+@given(st.lists(st.integers(-500, 900), min_size=6, max_size=10, unique=True))
+def test_the_cost_interval_holds_just_what_the_test_does_not_reject(differences):
+    ends = statistics.sign_flip_interval(differences)
+
+    def rejects(mean):
+        return statistics.sign_flip_of_reals([each - mean for each in differences]) <= 0.05
+
+    assert rejects(ends.low - 1e-4) and rejects(ends.high + 1e-4)
+    assert not rejects(ends.low + 1e-4) and not rejects(ends.high - 1e-4)
+
+
+@given(
+    st.lists(
+        st.tuples(st.lists(st.booleans(), min_size=1, max_size=5), st.lists(st.booleans(), min_size=1, max_size=5)),
+        min_size=1,
+        max_size=6,
+    )
+)
+def test_the_stratified_test_agrees_with_scipy(tasks):
+    strata, chances = [(sum(ours), len(ours), sum(theirs), len(theirs)) for ours, theirs in tasks], [1.0]
+    for passes, attempts, other_passes, other_attempts in strata:
+        law = stats.hypergeom(attempts + other_attempts, passes + other_passes, attempts)
+        chances = numpy.convolve(chances, law.pmf(range(attempts + 1)))
+    observed = sum(stratum[0] for stratum in strata)
+    expected = min(1, 2 * chances[: observed + 1].sum(), 2 * chances[observed:].sum())
+    assert statistics.stratified(strata)[0] == pytest.approx(expected)
+
+
+@given(st.integers(0, 30), st.integers(0, 30))
+def test_with_one_attempt_the_gate_is_mcnemars_test(wins, losses):
+    strata = [(1, 1, 0, 1)] * wins + [(0, 1, 1, 1)] * losses + [(1, 1, 1, 1)]
+    assert statistics.stratified(strata)[0] == pytest.approx(statistics.mcnemar(wins, losses))
+
+
+def test_each_gate_fires_on_equal_harnesses_at_most_one_time_in_twenty():
+    rng, regressions, rises, rounds = random.Random(7), 0, 0, 600
+    for _ in range(rounds):
+        rates = [rng.random() for _ in range(12)]
+        passes = [[sum(rng.random() < rate for _ in range(3)) for _ in "ab"] for rate in rates]
+        p_value, is_worse = statistics.stratified((ours, 3, theirs, 3) for ours, theirs in passes)
+        regressions += is_worse and p_value <= 0.05
+        ratios = [math.log(rng.lognormvariate(0, rate) / rng.lognormvariate(0, rate)) for rate in rates]
+        rises += sum(ratios) > 0 and statistics.sign_flip_of_reals(ratios) <= 0.05
+    print(f"regression: {regressions} of {rounds}; cost: {rises} of {rounds}")
+    assert 0 < regressions <= 0.05 * rounds and 0 < rises <= 0.05 * rounds
+
+
+def test_39_of_the_66_published_pairs_differ_in_cost():
+    baselines = read_baselines(FRONTIER)
+    costs = [each.cost for index, one in enumerate(baselines) for each in against(one, baselines[index + 1 :])]
+    assert (sum(cost.p_value <= 0.05 for cost in costs), len(costs)) == (39, 66)
+
+
+def test_tasks_with_an_unknown_partial_or_zero_cost_are_left_out_and_counted():
+    def priced(*costs):
+        cells = (Cell(id=f"s/{task}", status="success", success=True, **cost) for task, cost in enumerate(costs))
+        return Side(kind="fhbuild", label="side", all_cells=tuple(cells))
+
+    ours = priced(*[{"cost_first_cold_usd": 1.0}] * 6, {}, {"observed_cost_usd": 9.0}, {"cost_first_cold_usd": 0.0})
+    cost = pairwise([ours, priced(*[{"cost_first_cold_usd": 2.0}] * 9)])[0, 1].cost
+    assert (cost.text, cost.paired_tasks, cost.excluded_tasks) == ("Cheaper · 0.50× · p 0.031", 6, 3)
+
+
+def test_the_usual_spreads_are_those_of_the_published_baselines():
+    cells = [cell for baseline in read_baselines(FRONTIER) for cell in baseline.task_details]
+    spreads = power._variances(evolve(cell, cost_usd=cell.cost_first_cold_usd) for cell in cells)
+    assert spreads == pytest.approx((power.USUAL_PASS_VARIANCE, power.USUAL_LOG_COST_VARIANCE), abs=0.005)
+
+
+def test_a_change_of_the_size_that_plan_names_is_found_about_four_times_in_five():
+    rng, found = random.Random(3), 0
+    rise = math.log1p(power.power(30, 1, ()).planned.cost_percent / 100)
+    for _ in range(200):
+        ratios = [rng.gauss(rise, math.sqrt(2 * power.USUAL_LOG_COST_VARIANCE)) for _ in range(30)]
+        found += statistics.sign_flip_of_reals(ratios) <= 0.05
+    assert 140 <= found <= 175
