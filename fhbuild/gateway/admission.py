@@ -12,9 +12,7 @@ from fhbuild.records.manifest import Provider
 
 ROUTES: dict[str, Protocol] = {"/v1/chat/completions": "chat", "/v1/responses": "responses", "/v1/messages": "messages"}
 MAX_REQUEST_BYTES = 64 << 20
-_GEMINI_ROUTE = re.compile(
-    r"(/v1)?/v1(alpha|beta)?/models/(?P<model>.+):(?P<method>generateContent|streamGenerateContent)"
-)
+_GEMINI_ROUTE = re.compile(r"(/v1)?/v1(alpha|beta)?/models/.+:(?P<method>generateContent|streamGenerateContent)")
 _KEY_HEADERS = ("Authorization", "x-api-key", "api-key", "x-goog-api-key")
 
 
@@ -34,7 +32,8 @@ async def read_request(http: web.BaseRequest, stub: str, provider: Provider) -> 
         raise Refusal("key", 401, "send $FH_API_KEY as the key; it is different in each trial")
     raw = await read_body(http)
     if gemini:
-        return ForeignRequest.of_gemini(raw, gemini["model"], is_streamed=gemini["method"] != "generateContent")
+        # Under any model's name: Gemini's clients have Google's built in, for their side calls and sub-agents.
+        return ForeignRequest.of_gemini(raw, provider.wire_model, is_streamed=gemini["method"] != "generateContent")
     protocol = ROUTES[http.path]
     request = ModelRequest.parse(protocol, raw)
     if protocol == "chat" or protocol in provider.protocols:

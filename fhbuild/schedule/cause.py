@@ -60,7 +60,7 @@ class FiledTry:
             verifier_said = self._end_of(_VERIFIER_LOGS) if result.reward is None else ""
             return _quoting(result.error or "the try is invalid", "the verifier's output", verifier_said)
         if call := self.last_failed_call:
-            return printable(f"the provider rejected the call: {call.error}")
+            return printable(f"the provider rejected the call: {call.error}" if call.status else str(call.error))
         if self.was_served:
             return _quoting(
                 "the harness crashed" if self.has_crashed else "the task failed", "its log", self.harness_said

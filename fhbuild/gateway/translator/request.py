@@ -1,6 +1,7 @@
 """A request in a protocol that the provider does not serve, and how much of it LiteLLM gets to see."""
 
 import json
+from urllib.parse import quote
 
 from attrs import frozen
 
@@ -33,7 +34,7 @@ _GEMINI_CLIENT_TOOLS = {"functionDeclarations", "function_declarations"}
 class ForeignRequest:
     protocol: ForeignProtocol
     request: ModelRequest
-    """With Gemini's model and `stream` moved from the path into the body, where the other protocols have them."""
+    """For Gemini, with `model` and `stream` put into the body, where the other protocols have them."""
 
     @classmethod
     def of_gemini(cls, raw: bytes, model: str, *, is_streamed: bool) -> "ForeignRequest":
@@ -56,7 +57,8 @@ class ForeignRequest:
         body |= {"model": model, "extra_headers": {TICKET_HEADER: ticket}}
         path = f"/v1/{self.protocol}"
         if self.protocol == "gemini":
-            path = "/v1beta/models/model:" + ("streamGenerateContent?alt=sse" if given["stream"] else "generateContent")
+            method = "streamGenerateContent?alt=sse" if given["stream"] else "generateContent"
+            path = f"/v1beta/models/{quote(model)}:{method}"
         return path, json.dumps(body).encode()
 
 
