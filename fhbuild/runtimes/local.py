@@ -1,18 +1,32 @@
 """Trials in namespaces on this machine, under the built-in runner. Nothing needs to be installed."""
 
+import time
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from attrs import evolve
 
 from fhbuild import checkpoint, sandbox
 from fhbuild.checkpoint import registries
-from fhbuild.checkpoint.toolchain import host_interpreters
-from fhbuild.errors import ConfigError
+from fhbuild.checkpoint.toolchain import host_interpreters, is_complete
+from fhbuild.errors import ConfigError, SetupError
 from fhbuild.records.manifest import Manifest, TaskRef
 from fhbuild.records.task import read_task
 from fhbuild.records.tries import Orders, Secrets, WorkerSpec
-from fhbuild.runners import builtin
-from fhbuild.runners.builtin.runner import PRIVATE_FOLDERS
+from fhbuild.runners.builtin.provisions import PROVISIONS, Provisions
+from fhbuild.runners.builtin.recipe import Recipe, recipes_of, refusal
+from fhbuild.runners.builtin.runner import OWN_AGENTS, check_task
 from fhbuild.runtimes.host import HostRuntime
+from fhbuild.sandbox.host import programs_digest
+from fhbuild.sandbox.ids import remove_with_ids, require_ids
 from fhbuild.store.files import write_json
+from fhbuild.store.locks import lock
+from fhbuild.worker.folder import WorkerFolder
+
+IMAGES_AT_ONCE = 3
+DIGEST_SECONDS = 5.0
+"""For how long a digest of the host's programs serves the trials that are launched."""
 
 
 class LocalRuntime(HostRuntime):
@@ -21,6 +35,9 @@ class LocalRuntime(HostRuntime):
         self._has_namespaces = False
         self._checked: set[tuple[TaskRef, str]] = set()
         self._private = {Path.cwd(), state.parent}
+        self._recipes: dict[tuple[TaskRef, str | None], list[Recipe]] = {}
+        self._provided: dict[tuple[TaskRef, Path, str | None], Provisions] = {}
+        self._programs, self._programs_expire = "", 0.0
 
     def check(self, manifest: Manifest, secret: str | None) -> None:
         _require_builtin_runner(manifest)
@@ -30,51 +47,134 @@ class LocalRuntime(HostRuntime):
             sandbox.require_namespaces()
             self._has_namespaces = True
 
+    def _folder(self, manifest: Manifest, task: TaskRef) -> Path:
+        return task.path or self.checkpoint_folder(manifest) / "corpus" / task.id
+
     def _check_tasks(self, manifest: Manifest) -> None:
-        corpus = self.checkpoint_folder(manifest) / "corpus"
-        if manifest.corpora and self.has_checkpoint(manifest):
+        if manifest.corpora and self._is_frozen(manifest):
             from fhbuild.checkpoint.corpus import require_tasks
 
-            require_tasks(manifest, corpus)
+            require_tasks(manifest, self.checkpoint_folder(manifest) / "corpus")
         for task in manifest.tasks:
-            folder = task.path or corpus / task.id
-            checked = task, repr(manifest.verifier.env)
+            folder = self._folder(manifest, task)
+            checked = task, repr((manifest.verifier, manifest.runtime.image))
             if checked not in self._checked and folder.is_dir():
-                builtin.check_task(read_task(folder), manifest)
+                check_task(read_task(folder), manifest)
+                if self._image_recipes(manifest, task):
+                    require_ids()
                 self._checked.add(checked)
                 self._private |= {folder, folder.parent}
 
-    def has_checkpoint(self, manifest: Manifest) -> bool:
+    def _image_recipes(self, manifest: Manifest, task: TaskRef) -> list[Recipe]:
+        key = task, manifest.runtime.image
+        if key not in self._recipes:
+            recipes = recipes_of(read_task(self._folder(manifest, task)), manifest)
+            self._recipes[key] = [recipe for recipe in recipes if recipe.has_image]
+        return self._recipes[key]
+
+    def refusal(self, manifest: Manifest, task: TaskRef) -> str | None:
+        """None too for a task that has yet to be fetched."""
+        folder = self._folder(manifest, task)
+        return refusal(read_task(folder)) if folder.is_dir() else None
+
+    def _is_frozen(self, manifest: Manifest) -> bool:
         """One that borrows the host's Python is lost with it."""
         folder = self.checkpoint_folder(manifest)
         return super().has_checkpoint(manifest) and all(each.executable.exists() for each in host_interpreters(folder))
 
+    def has_checkpoint(self, manifest: Manifest) -> bool:
+        return self._is_frozen(manifest) and is_complete(self.checkpoint_folder(manifest), on_images=False)
+
     def build_checkpoint(self, manifest: Manifest, secret: str | None, log: Path) -> None:
         from fhbuild.checkpoint import provision
 
-        provision.build(manifest, self.checkpoint_folder(manifest), log)
+        if not self._is_frozen(manifest):
+            provision.build(manifest, self.checkpoint_folder(manifest), log)
+        provision.complete(manifest, self.checkpoint_folder(manifest), log, on_images=False)
         self._check_tasks(manifest)
+
+    def prepare_tasks(self, manifest: Manifest, tasks: Sequence[TaskRef], say: Callable[[str], None]) -> None:
+        """Make their images. One that cannot be made stops only its own task's tries."""
+        on_images = [task for task in tasks if self._image_recipes(manifest, task)]
+        if not on_images:
+            return
+        self.prepare_harness(manifest, on_images, say)
+        with ThreadPoolExecutor(IMAGES_AT_ONCE) as pool:
+            made = pool.map(lambda task: self._provide(manifest, task, say), on_images)
+            for problem in dict.fromkeys(each.problem for each in made if each.problem):
+                say(f"WARNING: {problem}")
+
+    def prepare_harness(self, manifest: Manifest, tasks: Sequence[TaskRef], say: Callable[[str], None]) -> None:
+        """Give the checkpoint a Python of its own, if it borrows the host's and one of these tasks has an image."""
+        from fhbuild.checkpoint import provision
+
+        folder = self.checkpoint_folder(manifest)
+        recipes = (recipe for task in tasks for recipe in self._image_recipes(manifest, task))
+        on_images = any(recipe.context.name == "environment" for recipe in recipes)
+        with lock(self.state, f"checkpoint-{folder.name}"):
+            if not is_complete(folder, on_images=on_images):
+                say(f"checkpoint {folder.name}: building {manifest.harness.name} with a Python that runs in images")
+                log = self.state / "logs" / f"checkpoint-{folder.name}.log"
+                provision.complete(manifest, folder, log, on_images=on_images)
+
+    def _provide(self, manifest: Manifest, task: TaskRef, say: Callable[[str], None]) -> Provisions:
+        folder, recipes = self.checkpoint_folder(manifest), self._image_recipes(manifest, task)
+        key = task, folder, manifest.runtime.image
+        if recipes and key not in self._provided:
+            from fhbuild.runners.builtin.images.supply import ImageSupply
+
+            supply = ImageSupply(folder, self.state / "logs", sorted(self._private), say)
+            try:
+                images = {recipe.context.name: supply.make(recipe, task.id, manifest) for recipe in recipes}
+                self._provided[key] = Provisions(images=images)
+            except SetupError as error:
+                self._provided[key] = Provisions(problem=str(error))
+        return self._provided.get(key, Provisions())
+
+    def _host_programs(self) -> str:
+        if time.monotonic() > self._programs_expire:
+            self._programs, self._programs_expire = programs_digest(), time.monotonic() + DIGEST_SECONDS
+        return self._programs
 
     def allowed_hosts(self, manifest: Manifest) -> tuple[str, ...]:
         return registries.allowed_hosts(manifest.egress)
 
     def launch(self, spec: WorkerSpec, orders: Orders, secrets: Secrets) -> bool:
-        write_json(self.worker_folder(spec).path / PRIVATE_FOLDERS, sorted(map(str, self._private)))
+        provided = self._provide(spec.manifest, spec.task, lambda line: None)
+        provisions = evolve(provided, private=tuple(sorted(self._private)), host_programs=self._host_programs())
+        write_json(self.worker_folder(spec).path / PROVISIONS, provisions)
         return super().launch(spec, orders, secrets)
 
+    def fetch(self, spec: WorkerSpec, archive: Path) -> str | None:
+        _clear_scratch(self.worker_folder(spec).path)  # A killed worker's, which may have filled the disk.
+        return super().fetch(spec, archive)
+
     def remove(self, spec: WorkerSpec) -> None:
-        for folder in self.worker_folder(spec).path.glob("scratch/*/"):
-            sandbox.release(folder)
+        _clear_scratch(self.worker_folder(spec).path)
         super().remove(spec)
+
+    def prune(self, keep_checkpoints: Collection[str], keep_tries: Collection[str]) -> list[str]:
+        from fhbuild.runners.builtin.images import supply
+
+        removed = []
+        for scratch in sorted(self.state.glob("workers/*/scratch")):
+            if scratch.with_name(PROVISIONS).exists() and WorkerFolder(scratch.parent).poll().state != "running":
+                _clear_scratch(scratch.parent)
+                removed.append(f"the scratch files of {scratch.parent.name}")
+        return [*removed, *super().prune(keep_checkpoints, keep_tries), *supply.prune()]
+
+
+def _clear_scratch(worker: Path) -> None:
+    for folder in worker.glob("scratch/*/"):
+        sandbox.release(folder)
+    remove_with_ids(worker / "scratch")
 
 
 def _require_builtin_runner(manifest: Manifest) -> None:
-    runtime = manifest.runtime
+    agent, runtime = manifest.harness.agent, manifest.runtime
     unmet = {
-        f"harness.agent ({manifest.harness.agent}) is an agent of Harbor's or Pier's": manifest.harness.agent,
+        f"harness.agent ({agent}) is an agent of Harbor's or Pier's": agent not in (None, *OWN_AGENTS),
         f"runtime.runner={runtime.runner} runs containers": not runtime.uses_builtin_runner,
-        f"runtime.image={runtime.image} names an image": runtime.image,
-        **{f"the tasks of {corpus.dataset} have images of their own": corpus.dataset for corpus in manifest.corpora},
     }
     if cause := next((cause for cause, holds in unmet.items() if holds), None):
         raise ConfigError(f"{cause}, which runtime=local cannot run; add runtime=docker")

@@ -9,48 +9,78 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, Self, TextIO
+from typing import Any, Literal, Self, TextIO
 
 from fhbuild.errors import SetupError
-from fhbuild.sandbox import cgroups, host
+from fhbuild.sandbox import cgroups, network
 from fhbuild.sandbox.cgroups import Caps
-from fhbuild.sandbox.host import Interpreter, Mount
+from fhbuild.sandbox.host import HostRoot
+from fhbuild.sandbox.ids import namespace_advice
+from fhbuild.sandbox.init import HOSTNAME
 from fhbuild.sandbox.output import Output
+from fhbuild.sandbox.rootfs import Mount, RootFS, Rules, locate
 
 # Imported rather than run, so that its compiled form is used.
 _INIT = f"import sys; sys.path.append({os.path.dirname(__file__)!r}); import init; init.run()"
 LOCK = "sandbox.lock"
 """Held while any process of the sandbox lives. It lists the sandbox's cgroups."""
 DEFAULT_LOG_BYTES = 1 << 30
-_ADVICE = "it needs Linux 5.14 and unprivileged user namespaces. Allow those, or add runtime=docker"
-# Only one user exists inside, so nothing can be given to another; and /usr is read-only, so pip installs in $HOME.
-_VARIABLES = {"HOME": "/root", "LANG": "C.UTF-8", "TAR_OPTIONS": "--no-same-owner", "PIP_BREAK_SYSTEM_PACKAGES": "1"}
+MAX_MEMORY_FOLDER_MB = 1024
+_NETWORK_FILES = {
+    "hosts": f"127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n{network.ADDRESS}\t{HOSTNAME}\n",
+    "hostname": f"{HOSTNAME}\n",
+    "resolv.conf": network.RESOLV_CONF,
+}
+
+Role = Literal["environment", "agent", "other"]
+"""When an agent's time runs out, all in its room is killed but the services that the environment's commands left."""
 
 
 class Room:
     """Runs one command at a time. What a command leaves in the background stays until the sandbox closes."""
 
-    def __init__(self, channel: socket.socket, log_bytes: int) -> None:
-        self._channel, self._log_bytes = channel, log_bytes
+    def __init__(self, channel: socket.socket, rules: Rules, log_bytes: int) -> None:
+        self._channel, self._rules, self._log_bytes = channel, rules, log_bytes
         self._outputs: list[Output] = []
 
     async def run(
-        self, script: str, variables: Mapping[str, str], folder: str, log: Path, seconds: float, kills_all: bool = False
+        self,
+        script: str,
+        variables: Mapping[str, str],
+        folder: str,
+        log: Path,
+        seconds: float,
+        *,
+        user: str | None = None,
+        role: Role = "other",
+        timer: Callable[[float], Awaitable[None]] = asyncio.sleep,
     ) -> int | None:
-        """The exit status. None: the time ran out, and the command, or all in this room, has been killed."""
+        """Run `script` in bash, and return its exit status. None: `timer(seconds)` ended first, and it was killed."""
         pipe, output = os.pipe()
+        os.fchmod(output, 0o622)  # Any user may open it again, as /dev/stdout.
         self._outputs.append(Output(pipe, log, self._log_bytes))
-        given = {**_VARIABLES, "PATH": host.SYSTEM_PATH, **host.ca_variables(), **variables}
+        user = None if self._rules.user is None else user or self._rules.user
+        command = marshal.dumps((script, {**self._rules.variables, **variables}, folder, user, role))
         try:
-            socket.send_fds(self._channel, [marshal.dumps((script, given, folder, seconds, kills_all))], [output])
+            socket.send_fds(self._channel, [command], [output])
         except OSError as error:
             raise SetupError(f"the sandbox did not take a command of {len(script)} characters ({error})") from None
         finally:
             os.close(output)
-        status: int | None = (await self.receive())[0]
+
+        async def end_in_time() -> None:
+            await timer(seconds)
+            with suppress(OSError):
+                self._channel.send(b"end")
+
+        ending = asyncio.create_task(end_in_time())
+        try:
+            status: int | None = (await self.receive())[0]
+        finally:
+            ending.cancel()
         return status
 
     async def receive(self) -> tuple[Any, list[int]]:
@@ -60,7 +90,7 @@ class Room:
             await readable.wait()
         finally:
             loop.remove_reader(self._channel)
-        message, descriptors, _, _ = socket.recv_fds(self._channel, 1 << 16, 1)
+        message, descriptors, _, _ = socket.recv_fds(self._channel, 1 << 16, 2, socket.MSG_CMSG_CLOEXEC)
         if not message:
             raise SetupError("the sandbox was ended from outside; run the command again")
         return marshal.loads(message), descriptors
@@ -71,7 +101,7 @@ class Room:
 
 
 class Sandbox:
-    """Its files are in `folder`/root, and outlast it. It dies with the process that opened it.
+    """Processes and a network on a root, which outlasts it. It dies with the process that opened it.
 
     `views` has the extra mounts of each room, outermost first; a room cannot reach into those before it.
     """
@@ -80,34 +110,28 @@ class Sandbox:
     address: tuple[str, int]
     listener: socket.socket
     """On the sandbox's own loopback, unless it has the host's network."""
+    network: int
+    """A descriptor of its network namespace, likewise, until it closes."""
 
     def __init__(
         self,
-        folder: Path,
+        root: RootFS | Path,
         views: Sequence[Sequence[Mount]] = ((),),
         *,
         private: Sequence[Path] = (),
-        interpreters: Sequence[Interpreter] = (),
         caps: Caps | None = None,
         log_bytes: int = DEFAULT_LOG_BYTES,
         has_network: bool = False,
     ) -> None:
         self.limits_enforced: dict[str, str | None] = {}
-        self._folder, self._views, self._caps, self._log_bytes = folder.resolve(), views, caps, log_bytes
-        self._private, self._interpreters, self._has_network = [*private, folder], interpreters, has_network
-
-    @staticmethod
-    def root_in(folder: Path) -> Path:
-        """Make the root's skeleton, for a caller that fills it before the sandbox opens."""
-        if not (folder / "root").exists():
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # Keeps others from any set-uid file made inside.
-            host.lay_out(folder / "root", folder / "fixed")
-        return folder / "root"
+        self._root: RootFS = HostRoot(root, private) if isinstance(root, Path) else root
+        self._views, self._caps, self._log_bytes, self._has_network = views, caps, log_bytes, has_network
+        self._closing = ExitStack()
 
     async def __aenter__(self) -> Self:
         pairs = [socket.socketpair(type=socket.SOCK_SEQPACKET) for _ in self._views]
         self._channels = [near for near, _ in pairs]
-        self.rooms = [Room(channel, self._log_bytes) for channel in self._channels]
+        self.rooms = [Room(channel, self._root.rules, self._log_bytes) for channel in self._channels]
         try:
             self._init = self._start([far.fileno() for _, far in pairs])
         finally:
@@ -115,12 +139,13 @@ class Sandbox:
                 far.close()
         try:
             for room in self.rooms:
-                problem, listeners = await room.receive()
+                problem, descriptors = await room.receive()
                 if problem:
-                    raise SetupError(f"this host cannot make a sandbox ({problem}); {_ADVICE}")
-                for listener in listeners:
-                    self.listener = socket.socket(fileno=listener)
+                    raise SetupError(f"this host cannot make a sandbox ({problem}); {namespace_advice()}")
+                if descriptors:
+                    self.listener, self.network = socket.socket(fileno=descriptors[0]), descriptors[1]
                     self.address = self.listener.getsockname()
+                    self._closing.callback(os.close, self.network)
         except BaseException:
             await self.__aexit__()
             raise
@@ -130,14 +155,19 @@ class Sandbox:
         for channel in self._channels:
             channel.close()
         self._init.wait()
-        release(self._folder)
+        self._closing.close()
+        release(self._root.folder)
         for room in self.rooms:
             room.finish_logs()
 
     def _start(self, channels: list[int]) -> "subprocess.Popen[bytes]":
-        root, fixed = self.root_in(self._folder), self._folder / "fixed"
-        system = host.system_mounts(root, fixed, self._private, self._interpreters)
-        with (self._folder / LOCK).open("w", buffering=1) as lock:
+        root, rules, system = self._root, self._root.rules, self._root.mounts()
+        etc = locate(root.path, "/etc")
+        etc.mkdir(exist_ok=True)
+        for name, text in _NETWORK_FILES.items():
+            (etc / name).unlink(missing_ok=True)
+            (etc / name).write_text(text)
+        with (root.folder / LOCK).open("w", buffering=1) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             rooms = []
             for index, channel in enumerate(channels):
@@ -155,9 +185,21 @@ class Sandbox:
                 pass_fds=[lock.fileno(), *channels],
                 start_new_session=True,
             )
+            plan = {
+                "root": str(root.path.absolute()),
+                "links": rules.links,
+                "movable": rules.movable,
+                "shell": rules.shell,
+                "capabilities": rules.capabilities,
+                "system_calls": rules.system_calls,
+                "has_network": self._has_network,
+                "memory_folder_bytes": memory_folder_mb(self._caps) << 20,
+                "lock": lock.fileno(),
+                "rooms": rooms,
+            }
             assert init.stdin
-            with init.stdin as plan:
-                plan.write(marshal.dumps((str(root), host.usr_links(), self._has_network, lock.fileno(), rooms)))
+            with init.stdin as pipe:
+                pipe.write(marshal.dumps(plan))
         return init
 
     def _view(self, index: int) -> list[Mount]:
@@ -184,6 +226,11 @@ class Sandbox:
         return sorted(set(joined.values())), memory, processes
 
 
+def memory_folder_mb(caps: Caps | None) -> int:
+    """The size of /dev/shm and of each other folder in memory."""
+    return min(caps.memory_mb, MAX_MEMORY_FOLDER_MB) if caps else MAX_MEMORY_FOLDER_MB
+
+
 def release(folder: Path) -> None:
     """Wait until the sandbox in `folder` is dead, and remove its cgroups."""
     with suppress(FileNotFoundError), (folder / LOCK).open() as lock:
@@ -195,7 +242,7 @@ def release(folder: Path) -> None:
 
 def require_namespaces() -> None:
     async def attempt(folder: Path) -> None:
-        async with Sandbox(folder) as sandbox:
+        async with Sandbox(HostRoot(folder)) as sandbox:
             sandbox.listener.close()
 
     with tempfile.TemporaryDirectory(prefix="fhbuild-") as folder:

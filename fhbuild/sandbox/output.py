@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from contextlib import suppress
 from pathlib import Path
 
 CHUNK_BYTES = 1 << 16
@@ -25,7 +26,8 @@ class Output:
             self._close()
         elif self._room >= 0:
             kept, self._room = chunk[: self._room], self._room - len(chunk)
-            self._file.write(kept + CUT if self._room < 0 else kept)
+            with suppress(OSError):  # On a full disk the command must still get rid of its output.
+                self._file.write(kept + CUT if self._room < 0 else kept)
         return bool(chunk)
 
     def finish(self) -> None:

@@ -64,7 +64,7 @@ def write_tasks(project, home, port, marker):
         "read-only": "\n".join(f"test -e {path}; test ! -w {path}" for path in read_only),
         "devices": "grep ' /dev/null ro,' /proc/self/mountinfo; test -z \"$(find /dev -type b)\"",
         "privileges": "test $(grep -c '^Cap.*\t0*$' /proc/self/status) = 5; unshare -U true && exit 1",
-        "network": f"test $(grep -c : /proc/net/dev) = 1; (: </dev/tcp/127.0.0.1/{port}) && exit 1",
+        "network": f"test $(grep -c : /proc/net/dev) = 2; (: </dev/tcp/127.0.0.1/{port}) && exit 1",
         "python": "/run/fh-tools/python3 -c 'import ssl, sqlite3'",
         "links": LINKING.format(home=home),
         "noisy": "head -c 3M /dev/zero; truncate -s 1T /logs/agent/sparse",

@@ -1,4 +1,4 @@
-"""The built-in runner: tasks in Harbor's format, run on the host's own programs, with results in Harbor's layout."""
+"""The built-in runner: tasks in Harbor's format, run in our own sandbox, with results in Harbor's layout."""
 
 from fhbuild.runners.builtin.runner import check_task, run
 

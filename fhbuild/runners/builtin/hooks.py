@@ -1,8 +1,9 @@
-"""A task's own commands before and after the agent: its health check, and what collects its artifacts."""
+"""A task's own commands before and after the agent: its ENTRYPOINT, its health check and its collectors."""
 
 import asyncio
+import shlex
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 from attrs import frozen
@@ -11,8 +12,11 @@ from fhbuild.errors import ConfigError
 from fhbuild.records.convert import Mismatch, structure
 from fhbuild.records.task import Task
 from fhbuild.runners.builtin.result import TrialError
+from fhbuild.store.content import read_text
 
 T = TypeVar("T")
+ENTRYPOINT_SECONDS = 5
+PRE_ARTIFACTS_SECONDS = 300.0
 
 
 @frozen(kw_only=True)
@@ -40,6 +44,7 @@ class Healthcheck:
 class Collector:
     command: str
     timeout_sec: float = 60.0
+    user: str | None = None
 
 
 def read_setting(task_id: str, key: str, value: Any, kind: type[T]) -> T:
@@ -55,4 +60,22 @@ def healthcheck_of(task: Task) -> Healthcheck | None:
 
 
 def collectors_of(task: Task) -> tuple[Collector, ...]:
-    return read_setting(task.id, "verifier.collect", list(task.verifier.collect), tuple[Collector, ...])
+    """Pier's pre_artifacts.sh, if the task has one, and then those of its task.toml."""
+    declared = read_setting(task.id, "verifier.collect", list(task.verifier.collect), tuple[Collector, ...])
+    script = task.folder / "pre_artifacts.sh"
+    if script.is_file():
+        return (Collector(command=read_text(script), timeout_sec=PRE_ARTIFACTS_SECONDS), *declared)
+    return declared
+
+
+def entrypoint_script(entrypoint: Sequence[str]) -> str:
+    """For bash. Starts an image's ENTRYPOINT with Harbor's command, and waits a while for it to reach that command."""
+    return f"""{shlex.join([*entrypoint, "sh", "-c", "sleep infinity"])} &
+while ((SECONDS < {ENTRYPOINT_SECONDS})); do
+    for file in /proc/[0-9]*/cmdline; do
+        mapfile -d '' words <$file && [[ ${{words[*]}} == "sleep infinity" ]] && exit
+    done
+    kill -0 $! || exit
+    sleep 0.02
+done 2>/dev/null
+"""

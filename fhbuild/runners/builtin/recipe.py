@@ -1,23 +1,27 @@
-"""A task's environment, where it can be made on the host's /usr: a folder to copy, or a simple Dockerfile."""
+"""How each of a task's environments is made: on the host's programs where that will do, else on an image."""
 
 import json
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import Self
 
 from attrs import define, field
 
 from fhbuild.errors import ConfigError
-from fhbuild.records.task import Environment, Task, read_task_table
+from fhbuild.records.manifest import Manifest, generic_image
+from fhbuild.records.task import Environment, Task
 from fhbuild.sandbox import SYSTEM_PATH
 from fhbuild.store.content import read_text
 
 CONTEXT = "/run/fh-context"
 DEFAULT_WORKDIR = "/app"
-_GENERAL_IMAGE = re.compile(r"\$\{?FH_IMAGE\}?|(debian|ubuntu|python|buildpack-deps)(:[\w.-]+)?", re.IGNORECASE)
+_GENERAL_IMAGE = re.compile(r"\$(FH_IMAGE|\{FH_IMAGE(:-[^}]*)?\})")
+_HERE_DOCUMENT = re.compile(r"(?<!\S)\d?<<-?['\"]?([A-Za-z_][\w.-]*)")
+_OTHER_IMAGE = re.compile(r"(?:^|\s)--(?:from=|mount=(?:\S*,)?from=)([^\s,]+)")
 _SYSTEM_PACKAGES = re.compile(r"(?<![\w./-])(apt-get|apt|apk|yum|dnf)\s+(-\S+\s+)*(install|update|add)\b")
 _READ_ONLY = re.compile(r"/(usr(?!/src/)|s?bin|lib\w*|proc|dev)(/|$)")
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::-([^}]*))?\})")
@@ -28,65 +32,119 @@ _HAS_NO_EFFECT = ("CMD", "EXPOSE", "LABEL", "MAINTAINER")
 @define
 class Recipe:
     context: Path
-    workdir: str
+    environment: Environment
+    workdir: str | None
+    """None: the image's."""
     variables: dict[str, str] = field(factory=dict)
-    steps: list[str] | None = None
-    """For bash, with the context at CONTEXT. None: the context is copied as it is."""
+    steps: list[str] = field(factory=list)
+    """On the host's programs: for bash, with the context at CONTEXT."""
+    pulls: str | None = None
+    builds: bool = False
+
+    @property
+    def has_image(self) -> bool:
+        return self.builds or self.pulls is not None
+
+    @property
+    def copies_context(self) -> bool:
+        return self.context.is_dir() and not (self.context / "Dockerfile").exists()
 
 
 class _NeedsImage(Exception):
     pass
 
 
-def recipes_of(task: Task) -> tuple[Recipe, Recipe | None]:
-    """The agent's environment and a separate verifier's. Refuses a task that needs more than the host's programs."""
-    try:
-        _check_settings(task)
-        separate = task.verifier.environment or task.environment
-        verifier = _recipe(task.folder / "tests", separate) if task.has_separate_verifier else None
-        return _recipe(task.folder / "environment", task.environment), verifier
-    except _NeedsImage as cause:
-        raise ConfigError(f"{task.id} needs an image of its own, since {cause}; add runtime=docker") from None
-
-
-def _check_settings(task: Task) -> None:
-    table = read_task_table(task.folder)
+def refusal(task: Task) -> str | None:
+    """Why only Docker can run this task."""
     services = [each.get("service") for each in (*task.artifacts, *task.verifier.collect) if isinstance(each, dict)]
+    compose_files = (task.folder.glob(f"{folder}/docker-compose.y*ml") for folder in _contexts(task))
+    environments = _contexts(task).values()
     unmet = {
         "it has several steps": task.steps,
-        "it has a Compose file": any(task.folder.glob("*/docker-compose.y*ml")),
+        "it has a Compose file": any(map(any, compose_files)),
         "it names another service": set(services) - {None, "main"},
-        "it asks for a GPU": table.get("environment", {}).get("gpus"),
-        "it names a user": {table.get(phase, {}).get("user") for phase in ("agent", "verifier")} - {None, "root", 0},
+        "it asks for a GPU": any(each.gpus for each in environments),
+        "it is not for Linux": any(each.os.lower() != "linux" for each in environments),
     }
-    if cause := next((cause for cause, holds in unmet.items() if holds), None):
-        raise _NeedsImage(cause)
+    return next((cause for cause, holds in unmet.items() if holds), None)
 
 
-def _recipe(context: Path, environment: Environment) -> Recipe:
+def _contexts(task: Task) -> dict[str, Environment]:
+    if task.has_separate_verifier:
+        return {"environment": task.environment, "tests": task.verifier.environment or task.environment}
+    return {"environment": task.environment}
+
+
+def recipes_of(task: Task, manifest: Manifest) -> list[Recipe]:
+    """The agent's environment, then a separate verifier's."""
+    users = {task.agent.user, task.verifier.user, *(each.get("user") for each in task.verifier.collect)}
+    may_use_host = not manifest.runtime.image and users <= {None, "root", "0"}
+    return [
+        _recipe(task.folder / name, environment, generic_image(manifest), may_use_host)
+        for name, environment in _contexts(task).items()
+    ]
+
+
+def _recipe(context: Path, environment: Environment, generic: str, may_use_host: bool) -> Recipe:
+    dockerfile, workdir = context / "Dockerfile", environment.workdir
     if environment.docker_image:
-        raise _NeedsImage(f"it sets docker_image = {environment.docker_image}")
-    dockerfile = context / "Dockerfile"
-    recipe = _Dockerfile(dockerfile).read() if dockerfile.is_file() else Recipe(context, DEFAULT_WORKDIR)
-    recipe.workdir = _writable("/", environment.workdir or recipe.workdir)
-    return recipe
+        return Recipe(context, environment, workdir, pulls=environment.docker_image)
+    if may_use_host:
+        with suppress(_NeedsImage):
+            if not dockerfile.is_file():
+                return Recipe(context, environment, _writable("/", workdir or DEFAULT_WORKDIR))
+            read = _Dockerfile(dockerfile).read()
+            return Recipe(context, environment, _writable("/", workdir or read.workdir), read.variables, read.steps)
+    if dockerfile.is_file():
+        return Recipe(context, environment, workdir, builds=True)
+    return Recipe(context, environment, workdir or DEFAULT_WORKDIR, pulls=generic)
 
 
 def _writable(folder: str, name: str) -> str:
     path = "/" + posixpath.normpath(posixpath.join(folder, name)).lstrip("/")
     if _READ_ONLY.match(path):
-        raise _NeedsImage(f"it writes to {path}, and the host's programs are read-only")
+        raise _NeedsImage
     return path
 
 
 def instructions(text: str) -> Iterator[tuple[str, str]]:
-    lines = (line for line in text.splitlines() if line.strip() and not line.lstrip().startswith("#"))
-    for line in re.sub(r"\\[ \t]*(\n|$)", "", "\n".join(lines)).splitlines():
-        if words := line.split(maxsplit=1):
-            yield words[0].upper(), "".join(words[1:]).strip()
+    """Each keyword of a Dockerfile and the rest of its line. The text of a here-document is skipped."""
+    lines, pending = iter(text.splitlines()), ""
+    for line in lines:
+        if not line.strip() or line.lstrip().startswith("#"):
+            continue
+        if line.rstrip().endswith("\\"):
+            pending += line.rstrip()[:-1]
+            continue
+        (word, *rest), pending = (pending + line).split(maxsplit=1), ""
+        yield word.upper(), "".join(rest).strip()
+        for end in _HERE_DOCUMENT.findall("".join(rest)):
+            next((line for line in lines if line.strip() == end), None)
+
+
+def _expand(text: str, known: Mapping[str, str]) -> str:
+    return _VARIABLE.sub(lambda found: known.get(found[1] or found[2]) or found[3] or "", text)
+
+
+def base_images(dockerfile: Path, generic: str) -> list[str]:
+    """The images that a Dockerfile starts from or copies from. They are pulled first, since a build has no logins."""
+    arguments, stages = {"FH_IMAGE": generic}, {"scratch"}
+    found: list[str] = []
+    for word, rest in instructions(read_text(dockerfile)):
+        words = [each for each in rest.split() if not each.startswith("--")]
+        if word == "ARG" and not found:
+            for name, _, value in (each.partition("=") for each in words):
+                arguments.setdefault(name, _expand(value.strip("\"'"), arguments))
+        named = words[:1] if word == "FROM" else _OTHER_IMAGE.findall(rest) if word in ("COPY", "RUN") else []
+        found += [name for each in named if (name := _expand(each, arguments).strip("\"'")).lower() not in stages]
+        if word == "FROM":
+            stages |= {name.lower() for name in words[2:]}
+    return [name for name in dict.fromkeys(found) if name and not name.isdigit()]
 
 
 class _Dockerfile:
+    """One that starts from ${FH_IMAGE}, and is simple enough to be carried out on the host's programs."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.workdir = "/"
@@ -95,30 +153,26 @@ class _Dockerfile:
         self.steps: list[str] = []
         self.has_base = False
 
-    def read(self) -> Recipe:
+    def read(self) -> Self:
         known = {"FROM": self.base, "ARG": self.argument, "ENV": self.variable, "WORKDIR": self.enter}
         known |= {"COPY": self.copy, "RUN": self.run}
         for word, rest in instructions(read_text(self.path)):
             if word in _HAS_NO_EFFECT or (word, rest) == ("USER", "root"):
                 continue
             if word not in known or rest.startswith("--") or re.search(r"(?<!<)<<-?\s*['\"]?[A-Za-z]", rest):
-                self.refuse(f"has `{word} {rest[:40]}`")
+                raise _NeedsImage
             try:
                 known[word](rest)
             except ValueError as error:
                 raise ConfigError(f"{self.path}: `{word} {rest[:40]}` cannot be read ({error}); correct it") from None
-        return Recipe(self.path.parent, self.workdir, self.variables, self.steps)
-
-    def refuse(self, cause: str) -> NoReturn:
-        raise _NeedsImage(f"{self.path.parent.name}/Dockerfile {cause}")
+        return self
 
     def expand(self, text: str) -> str:
-        known = self.arguments | self.variables
-        return _VARIABLE.sub(lambda found: known.get(found[1] or found[2]) or found[3] or "", text)
+        return _expand(text, self.arguments | self.variables)
 
     def base(self, rest: str) -> None:
         if self.has_base or not _GENERAL_IMAGE.fullmatch(rest):
-            self.refuse(f"has `FROM {rest}`")
+            raise _NeedsImage
         self.has_base = True
 
     def argument(self, rest: str) -> None:
@@ -152,7 +206,7 @@ class _Dockerfile:
 
     def run(self, rest: str) -> None:
         if _SYSTEM_PACKAGES.search(rest):
-            self.refuse("installs system packages")
+            raise _NeedsImage
         variables = (f"{name}={value}" for name, value in (self.arguments | self.variables).items())
         command = shlex.join(["env", *variables, *(_json_words(rest) or ["/bin/sh", "-c", rest])])
         self.steps += [shlex.join(["cd", self.workdir]), command]

@@ -1,202 +1,226 @@
 """One trial: make the task's environment, run the harness, verify, and keep the logs."""
 
 import asyncio
-import json
-import shutil
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
-from pathlib import Path
+import os
+from contextlib import ExitStack, suppress
+from functools import partial
 
-from attrs import frozen
-
-from fhbuild.checkpoint import harness, mirrors, registries, variables
-from fhbuild.checkpoint.toolchain import host_interpreters
+from fhbuild.checkpoint import harness, mirrors, variables
+from fhbuild.errors import ConfigError
 from fhbuild.records.manifest import Manifest
-from fhbuild.records.task import Environment, Task
+from fhbuild.records.task import Task
 from fhbuild.runners.builtin import views
-from fhbuild.runners.builtin.collect import MAX_FILES, Copier, artifacts_of, hand_over, inside, keep_artifacts
+from fhbuild.runners.builtin.changes import Snapshot
+from fhbuild.runners.builtin.collect import (
+    MAX_FILES,
+    Copier,
+    artifacts_of,
+    hand_over,
+    inside,
+    keep_artifacts,
+    make_folder,
+    put,
+)
 from fhbuild.runners.builtin.hooks import collectors_of, healthcheck_of
-from fhbuild.runners.builtin.recipe import CONTEXT, Recipe, recipes_of
+from fhbuild.runners.builtin.places import Place
+from fhbuild.runners.builtin.recipe import recipes_of, refusal
 from fhbuild.runners.builtin.result import Result, TrialError, read_rewards
+from fhbuild.runners.disk import DiskWatch, bytes_used
+from fhbuild.runners.inspection import shadowed_modules
 from fhbuild.runners.trial import Trial
-from fhbuild.sandbox import SYSTEM_PATH, Caps, Mount, Room, Sandbox
+from fhbuild.sandbox import Room, Sandbox
+from fhbuild.sandbox.ids import enter_user_namespace
 from fhbuild.store.content import read_text
+from fhbuild.store.files import remove_tree, write_json
 
-PRIVATE_FOLDERS = "private.json"
-"""In a worker's folder: the folders of the user's that a sandbox must not see, even under /usr."""
+OWN_AGENTS = ("oracle", "nop")
+"""Those of Harbor's agents that this runner has too."""
+SOLUTION = "/solution"
 
 
 def check_task(task: Task, manifest: Manifest) -> None:
     """Refuse now whatever would stop a trial of it, perhaps after the agent was paid for."""
-    recipe, _ = recipes_of(task)
-    for name in ("instruction.md", "tests/test.sh"):
-        read_text(task.folder / name)
-    artifacts_of(task, recipe.workdir)
+    if cause := refusal(task):
+        raise ConfigError(f"{task.id} needs Docker, since {cause}; add runtime=docker")
+    recipes = recipes_of(task, manifest)
+    read_text(task.folder / "instruction.md")
+    if not (task.has_separate_verifier and recipes[-1].has_image):
+        read_text(task.folder / "tests/test.sh")
+    artifacts_of(task, "/")
     collectors_of(task)
     healthcheck_of(task)
     variables.resolve(task.environment.env)
-    variables.resolve((task.verifier.environment or task.environment).env | task.verifier.env, manifest.verifier.env)
+    _verifier_variables(task, manifest, dict.fromkeys(manifest.verifier.secrets, ""))
+
+
+def _verifier_variables(task: Task, manifest: Manifest, secrets: dict[str, str]) -> dict[str, str]:
+    declared = (task.verifier.environment or task.environment).env | task.verifier.env
+    resolved = variables.resolve(declared, manifest.verifier.env | secrets)
+    return resolved | mirrors.verifier_variables(manifest) | secrets
 
 
 async def run(trial: Trial) -> int:
     check_task(trial.task, trial.spec.manifest)
+    os.umask(0o022)  # What we put in a root must be readable by its other users.
     attempt = _Attempt(trial)
-    result = attempt.result
+    if any(recipe.has_image for recipe in attempt.recipes):
+        enter_user_namespace()
+    watching = asyncio.create_task(attempt.disk.watch())
     try:
         await attempt.play()
     except TrialError as failure:
-        result.fail(failure)
+        attempt.result.fail(failure)
     except asyncio.CancelledError:
-        result.fail(TrialError("CancelledError", "the trial was ended from outside"))
+        attempt.result.fail(TrialError("CancelledError", "the trial was ended from outside"))
         raise
     finally:
-        attempt.keep_logs()
-        result.write()
+        watching.cancel()
+        attempt.finish()
     return 0
-
-
-def _path(recipe: Recipe, home: str) -> dict[str, str]:
-    return {"PATH": f"{recipe.variables.get('PATH', SYSTEM_PATH)}:{home}/.local/bin"}
-
-
-@frozen
-class _Shell:
-    """A room, with the variables and the working folder of its commands."""
-
-    room: Room
-    variables: Mapping[str, str]
-    workdir: str
-    log: Path
-
-    async def run(self, script: str, seconds: float) -> int | None:
-        return await self.room.run(script, self.variables, self.workdir, self.log, seconds)
 
 
 class _Attempt:
     def __init__(self, trial: Trial) -> None:
         self.trial, self.task, self.manifest = trial, trial.task, trial.spec.manifest
-        self.recipe, self.separate = recipes_of(trial.task)
-        self.artifacts = artifacts_of(trial.task, self.recipe.workdir)
+        self.recipes = recipes_of(trial.task, self.manifest)
         self.result = Result(trial)
-        self.log_bytes = self.manifest.limits.log_mb << 20
-        self.scratch = trial.scratch.resolve()
-        self.root = Sandbox.root_in(self.scratch / "agent")
-        self.scratch.chmod(0o700)
-        self.views = views.Views(trial.task, trial.checkpoint, self.scratch)
+        self.log = self.result.folder / "trial.log"
+        trial.scratch.chmod(0o700)
+        self.views = views.Views(trial)
+        self.disk = DiskWatch(trial, partial(bytes_used, trial.scratch), [trial.scratch])
+        self.roots = ExitStack()
+        self.places: list[Place] = []
 
     async def play(self) -> None:
-        environment = self.task.environment
         self.trial.enter("setup")
         with self.result.timing("environment_setup"):
-            await self._make("agent", self.recipe, environment, self.recipe.workdir)
-        if self.separate is None:
+            # A separate verifier's root too: if its image is at fault, no agent is paid for.
+            for recipe in self.recipes:
+                self.places.append(Place(self.trial, recipe, self.log, self.roots))
+                await self.places[-1].make()
+        place, verifiers = self.places[0], self.places[-1]
+        agents_view = self.views.of_agent(place.root)
+        if verifiers is place:
             # The verifier's room is outside the agent's: it sees the agent's services, and they cannot see it.
-            rooms = [[*self.views.of_verifier(self.root), self.views.prefix], self.views.of_agent()]
-            async with self._sandbox("agent", rooms, environment) as sandbox:
-                await self._agent(sandbox)
-                await self._verify(sandbox, self.recipe, environment)
+            verifiers_view = [*self.views.of_verifier(place.root), self.views.prefix(place.root)]
+            async with place.open([verifiers_view, agents_view]) as sandbox:
+                await self._work(place, sandbox)
+                await self._verify(place, sandbox.rooms[0])
         else:
-            async with self._sandbox("agent", [self.views.of_agent()], environment) as sandbox:
-                await self._agent(sandbox)
-            await self._verify_separately(self.separate, self.task.verifier.environment or environment)
+            verifiers_view = self.views.of_verifier(verifiers.root)
+            async with place.open([agents_view]) as sandbox:
+                await self._work(place, sandbox)
+            artifacts = artifacts_of(self.task, place.workdir)
+            hand_over(artifacts, place.root.path, verifiers.root.path, self.disk.cap_mb << 20)
+            async with verifiers.open([verifiers_view]) as sandbox:
+                await verifiers.start(sandbox.rooms[0])
+                await self._verify(verifiers, sandbox.rooms[0])
         self.result.rewards = read_rewards(self.views.verifier_logs)
 
-    @asynccontextmanager
-    async def _sandbox(
-        self, name: str, rooms: Sequence[Sequence[Mount]], environment: Environment
-    ) -> AsyncIterator[Sandbox]:
-        trial, limits, listed = self.trial, self.manifest.limits, self.scratch.with_name(PRIVATE_FOLDERS)
-        private = map(Path, json.loads(listed.read_bytes()) if listed.exists() else ())
-        async with Sandbox(
-            self.scratch / name,
-            rooms,
-            private=[*private, self.scratch.parent, trial.checkpoint],
-            interpreters=host_interpreters(trial.checkpoint),
-            caps=Caps(memory_mb=limits.memory_mb_for(environment), processes=limits.processes),
-            log_bytes=self.log_bytes,
-        ) as sandbox:
-            trial.limits_enforced |= sandbox.limits_enforced | {"log_size": "truncation", "cpus": None, "disk": None}
-            await trial.gateway.serve(sandbox.listener)
-            yield sandbox
-
-    def _shell(self, sandbox: Sandbox, room: Room, recipe: Recipe, own: Mapping[str, str]) -> _Shell:
-        network = self.trial.gateway.proxy_environment(*sandbox.address)
-        network |= registries.public_variables(self.manifest.egress.registries)
-        return _Shell(room, network | recipe.variables | dict(own), recipe.workdir, self.result.folder / "trial.log")
-
-    async def _make(self, name: str, recipe: Recipe, environment: Environment, copied_to: str) -> None:
-        root = Sandbox.root_in(self.scratch / name)
-        for folder in (recipe.workdir, "logs/agent", "logs/artifacts"):
-            (root / folder.lstrip("/")).mkdir(parents=True, exist_ok=True)
-        if recipe.steps is None and recipe.context.is_dir():
-            shutil.copytree(recipe.context, root / copied_to.lstrip("/"), symlinks=True, dirs_exist_ok=True)
-        if not recipe.steps:
-            return
-        async with self._sandbox(name, [[Mount(recipe.context, CONTEXT)]], environment) as sandbox:
-            shell = self._shell(sandbox, sandbox.rooms[0], recipe, {"PATH": SYSTEM_PATH})
-            status = await shell.run("\n".join(["set -e", *recipe.steps]), environment.build_timeout_sec)
-        if status is None:
-            raise TrialError(
-                "EnvironmentStartTimeoutError", f"the Dockerfile ran for {environment.build_timeout_sec} s"
-            )
-        if status:
-            raise TrialError("RuntimeError", f"a step of the Dockerfile ended with status {status}; see trial.log")
-
-    async def _agent(self, sandbox: Sandbox) -> None:
-        trial, task, manifest, room = self.trial, self.task, self.manifest, sandbox.rooms[-1]
-        shell = self._shell(
-            sandbox, room, self.recipe, _path(self.recipe, "/root") | variables.resolve(task.environment.env)
-        )
-        given = {**shell.variables, **harness.harness_variables(manifest, trial.gateway.environment(*sandbox.address))}
+    async def _work(self, place: Place, sandbox: Sandbox) -> None:
+        """The agent's part: its environment's services, the agent itself, and the task's collectors."""
+        trial, task, room = self.trial, self.task, sandbox.rooms[-1]
+        given = place.variables() | variables.resolve(task.environment.env)
         with self.result.timing("agent_setup"):
+            await place.start(room)
             if healthcheck := healthcheck_of(task):
-                await healthcheck.wait(shell.run)
-            if service := harness.service_command(manifest):
-                seconds = 2 * manifest.topology.health_timeout_seconds + 10
-                if await room.run(service, given, shell.workdir, shell.log, seconds) != 0:
-                    raise TrialError("HealthcheckError", "the topology's service did not become healthy; see trial.log")
+                await healthcheck.wait(partial(place.run, room))
+            if self.manifest.harness.run:
+                given |= harness.harness_variables(self.manifest, trial.gateway.environment(*sandbox.address))
+                given |= trial.harness_secrets
+                await self._start_service(place, room, given)
+            self._offer_solution(place)
+            before = Snapshot(place.root, remembers=trial.gateway.transcript.keeps)
         trial.enter("agent")
-        log, seconds = self.result.folder / "agent/harness.log", trial.agent_seconds
         with self.result.timing("agent_execution"):
-            status = await room.run(
-                harness.harness_command(manifest), given, shell.workdir, log, seconds, kills_all=True
-            )
+            await self._run_agent(place, room, given)
+        await self._check_disk()
         trial.enter("verifier")
+        await self._note_changes(place, before)
+        for collector in collectors_of(task):
+            await place.run(room, collector.command, collector.timeout_sec, collector.user)
+
+    async def _start_service(self, place: Place, room: Room, given: dict[str, str]) -> None:
+        if service := harness.service_command(self.manifest):
+            seconds = 2 * self.manifest.topology.health_timeout_seconds + 10
+            if await room.run(service, given, place.workdir, self.log, seconds, user=self.task.agent.user) != 0:
+                raise TrialError("HealthcheckError", "the topology's service did not become healthy; see trial.log")
+
+    def _offer_solution(self, place: Place) -> None:
+        """The oracle finds it in /solution. A rehearsal carries it there itself, which only root could do unaided."""
+        user = (self.task.agent.user or place.root.rules.user or "root").partition(":")[0]
+        if self.manifest.harness.agent == "oracle":
+            if not (self.task.folder / "solution/solve.sh").exists():
+                raise TrialError("FileNotFoundError", "the task has no solution/solve.sh")
+            put(self.task.folder / "solution", place.root.path, SOLUTION)
+            views.make_runnable(make_folder(place.root.path, SOLUTION) / "solve.sh")
+        elif self.manifest.harness.run and self.manifest.provider.is_rehearsal and user not in ("root", "0"):
+            make_folder(place.root.path, SOLUTION, 0o777)
+
+    async def _run_agent(self, place: Place, room: Room, given: dict[str, str]) -> None:
+        agent, seconds, logs = self.manifest.harness.agent, self.trial.agent_seconds, self.result.folder / "agent"
+        if agent == "nop":
+            return
+        if agent == "oracle":
+            command, log = f"{SOLUTION}/solve.sh", logs / "oracle.txt"
+            given = given | {"DEBIAN_FRONTEND": "noninteractive"} | variables.resolve(self.task.solution.env)
+        else:
+            command, log = harness.harness_command(self.manifest), logs / "harness.log"
+        user, timer = self.task.agent.user, self.trial.gateway.relay.clock.after
+        status = await room.run(command, given, place.workdir, log, seconds, user=user, role="agent", timer=timer)
         if status is None:
             self.result.fail(TrialError("AgentTimeoutError", f"Agent execution timed out after {seconds} seconds"))
+        elif status and agent == "oracle":
+            (logs / "exit-code.txt").write_text(str(status))
         elif status:
             self.result.fail(TrialError("NonZeroAgentExitCodeError", f"the harness ended with status {status}"))
-        for collector in collectors_of(task):
-            await shell.run(collector.command, collector.timeout_sec)
 
-    async def _verify_separately(self, recipe: Recipe, environment: Environment) -> None:
-        await self._make("verifier", recipe, environment, "/tests")
-        root = Sandbox.root_in(self.scratch / "verifier")
-        view = self.views.of_verifier(root)
-        for artifact in self.artifacts:
-            hand_over(artifact, self.root, root)
-        async with self._sandbox("verifier", [view], environment) as sandbox:
-            await self._verify(sandbox, recipe, environment)
+    async def _note_changes(self, place: Place, before: Snapshot) -> None:
+        changes = await asyncio.to_thread(before.changes)
+        self.trial.gateway.transcript.record_changes(changes)
+        verifiers, added = self.places[-1], [each.path for each in changes if each.change == "added"]
+        if verifiers is not place:
+            handed = tuple(f"{each.source.rstrip('/')}/" for each in artifacts_of(self.task, place.workdir))
+            added = [path for path in added if f"{path}/".startswith(handed)]
+        seen = {**verifiers.root.rules.variables, **self._verifier_variables(verifiers)}
+        search_path = [verifiers.workdir, *seen.get("PYTHONPATH", "").split(":")]
+        self.trial.observations += shadowed_modules(self.task, added, search_path)
 
-    async def _verify(self, sandbox: Sandbox, recipe: Recipe, environment: Environment) -> None:
-        verifier = self.task.verifier
-        own = views.VERIFIER_VARIABLES | recipe.variables | _path(recipe, views.VERIFIER_HOME)
-        own |= variables.resolve(environment.env | verifier.env, self.manifest.verifier.env)
-        own |= mirrors.verifier_variables(self.manifest)
-        shell = self._shell(sandbox, sandbox.rooms[0], recipe, own)
-        log, script = self.result.folder / "verifier/test-stdout.txt", "/bin/chmod +x /tests/test.sh; /tests/test.sh"
+    def _verifier_variables(self, place: Place) -> dict[str, str]:
+        common = place.variables() if place.image else views.VERIFIER_VARIABLES | place.variables(views.VERIFIER_HOME)
+        return common | _verifier_variables(self.task, self.manifest, self.trial.verifier_secrets)
+
+    async def _verify(self, place: Place, room: Room) -> None:
+        given, seconds = self._verifier_variables(place), self.task.verifier.timeout_sec
+        log, user = self.result.folder / "verifier/test-stdout.txt", self.task.verifier.user
         with self.result.timing("verifier"):
-            if await shell.room.run(script, shell.variables, shell.workdir, log, verifier.timeout_sec) is None:
-                raise TrialError("VerifierTimeoutError", f"the verifier timed out after {verifier.timeout_sec} seconds")
+            status = await room.run("/tests/test.sh", given, place.workdir, log, seconds, user=user)
+        await self._check_disk()
+        if status is None:
+            raise TrialError("VerifierTimeoutError", f"Verifier execution timed out after {seconds} seconds")
 
-    def keep_logs(self) -> None:
+    async def _check_disk(self) -> None:
+        if abort := await self.disk.check():
+            raise TrialError("CancelledError", abort.detail)
+
+    def finish(self) -> None:
+        """Keep the logs, and write the result once the scratch files have made room for it."""
         self.trial.enter("collect")
-        folder, copier = self.result.folder, Copier(self.log_bytes)
-        with suppress(OSError):
-            self.root.chmod(0o755)
-        copier.copy(self.views.verifier_logs, folder / "verifier")
-        copier.copy(self.views.planted, folder / "planted")
-        copier.copy(inside(self.root, harness.LOGS), folder / "agent")
-        keep_artifacts(self.artifacts, self.root, folder / "artifacts", copier)
+        folder, copier, artifacts = self.result.folder, Copier(self.manifest.limits.log_mb << 20), []
+        with self.roots:
+            copier.copy(self.views.verifier_logs, folder / "verifier")
+            copier.copy(self.views.planted, folder / "planted")
+            for place in self.places[:1]:
+                for closed in (place.root.path, place.root.path / "logs"):
+                    with suppress(OSError):
+                        closed.chmod(0o755)
+                copier.copy(inside(place.root.written, harness.LOGS), folder / "agent")
+                declared = artifacts_of(self.task, place.workdir)
+                artifacts = keep_artifacts(declared, place.root.path, folder / "artifacts", copier)
+        for leftover in self.trial.scratch.glob("*/"):
+            remove_tree(leftover)
+        remove_tree(folder / "artifacts/manifest.json")
+        write_json(folder / "artifacts/manifest.json", artifacts)
         if copier.is_cut:
             (folder / "cut.txt").write_text(f"Logs and artifacts were cut, at limits.log_mb or {MAX_FILES} files.\n")
+        self.result.write()

@@ -128,7 +128,7 @@ class RayRuntime:
         cluster.deliver(node, checkpoint, checkpoint_place(build, key))
         if task.path and not cluster.call(node, "has", task_place(build, task.sha256)):
             with tempfile.TemporaryDirectory() as copy:
-                copy_task(task, Path(copy))
+                copy_task(task, Path(copy), as_saved=True)
                 cluster.deliver(node, Path(copy), task_place(build, task.sha256))
         return build
 

@@ -59,8 +59,8 @@ def write_tasks(project):
     write_task(project, "json", test="""cd /logs/verifier; echo 0 >reward.txt; echo '{"reward": 0.5}' >reward.json""")
     write_task(project, "slow-verifier", test="sleep 60", settings="[verifier]\ntimeout_sec = 0.2")
     write_task(project, "unhealthy", settings="[environment.healthcheck]\ncommand = 'false'\ninterval_sec = 0")
-    write_task(project, "bad-build", files={"environment/Dockerfile": "FROM debian\nRUN false\nRUN true"})
-    slow = {"environment/Dockerfile": "FROM debian\nRUN sleep 60"}
+    write_task(project, "bad-build", files={"environment/Dockerfile": "FROM ${FH_IMAGE}\nRUN false\nRUN true"})
+    slow = {"environment/Dockerfile": "FROM ${FH_IMAGE}\nRUN sleep 60"}
     write_task(project, "slow-build", settings="[environment]\nbuild_timeout_sec = 0.2", files=slow)
     write_task(project, "crash", "touch /app/done; exit 3", judged("test -e done").replace("\n", "\r\n"))
     context = {"Dockerfile": DOCKERFILE, "one.txt": "1\n", "data/two.txt": "2\n"}
@@ -144,10 +144,11 @@ for folder in map(Path, sys.argv[1:]):
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
-        ({"task.toml": "[environment]\ndocker_image = 'acme/task:1'"}, "acme/task:1; add runtime=docker"),
-        ({"environment/Dockerfile": "FROM debian\nRUN apt-get -y install jq"}, "system packages; add runtime=docker"),
-        ({"environment/Dockerfile": "FROM rust:1"}, "`FROM rust:1`; add runtime=docker"),
-        ({"environment/Dockerfile": "FROM debian\nCOPY gone /app"}, "there is no gone"),
+        ({"task.toml": "[environment]\ngpus = 1"}, "asks for a GPU; add runtime=docker"),
+        ({"task.toml": "[[steps]]\nname = 'one'"}, "several steps; add runtime=docker"),
+        ({"environment/docker-compose.yaml": "services: {}"}, "Compose file; add runtime=docker"),
+        ({"task.toml": "[environment]\nmemory = 'lots'"}, "environment.memory is 'lots'"),
+        ({"environment/Dockerfile": "FROM ${FH_IMAGE}\nCOPY gone /app"}, "there is no gone"),
         ({"task.toml": "[verifier.env]\nKEY = '${PATH}'"}, "no variable of the host's reaches a task"),
     ],
 )
@@ -155,10 +156,6 @@ def test_a_task_that_cannot_run_here_is_refused_first(project, files, cause):
     write_task(project, "odd", files=files)
     assert cause in project.refusal("trials", *SELECTED)
     assert not list(project.folder.glob("runs/.state/checkpoints/*"))
-
-
-def test_the_benchmark_names_docker_before_any_download(project):
-    assert "add runtime=docker" in project.refusal("trials", "tasks=frontier-v1")
 
 
 def test_a_runtime_service_starts_fresh_for_each_trial(project):
