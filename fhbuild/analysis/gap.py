@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from statistics import fmean
 
 from fhbuild.analysis.run import summed
 from fhbuild.records.analysis import CostGap, Parting, RunAnalysis, SourceGap, TrialAnalysis
@@ -29,12 +30,19 @@ def cost_gap(candidate: RunAnalysis, control: RunAnalysis) -> CostGap | None:
     )
 
 
-def _priced(run: RunAnalysis) -> dict[str, list[TrialAnalysis]]:
+def _valid(run: RunAnalysis) -> dict[str, list[TrialAnalysis]]:
     by_task = defaultdict(list)
     for trial in run.trials.values():
-        if trial.is_valid and trial.spend.usd is not None and not trial.spend.is_lower_bound:
+        if trial.is_valid:
             by_task[trial.task].append(trial)
     return by_task
+
+
+def _priced(run: RunAnalysis) -> dict[str, list[TrialAnalysis]]:
+    def is_whole(trial: TrialAnalysis) -> bool:
+        return trial.spend.usd is not None and not trial.spend.is_lower_bound
+
+    return {task: whole for task, trials in _valid(run).items() if (whole := list(filter(is_whole, trials)))}
 
 
 def _means(tasks: Iterable[list[TrialAnalysis]]) -> tuple[dict[str, float], float]:
@@ -43,6 +51,16 @@ def _means(tasks: Iterable[list[TrialAnalysis]]) -> tuple[dict[str, float], floa
     splits = ({source: usd * weight for source, usd in trial.spend.by_source.items()} for trial, weight in weighted)
     lost = sum((each.lost_usd or 0) * weight for trial, weight in weighted for each in trial.cache_breaks)
     return summed(splits), lost
+
+
+def lost_trials(candidate: RunAnalysis, control: RunAnalysis) -> list[tuple[TrialAnalysis, TrialAnalysis]]:
+    """For each task that the candidate passed less often: its first failure, and the control's first pass."""
+    ours, theirs = _valid(candidate), _valid(control)
+    return [
+        (next(each for each in mine if not each.has_passed), next(each for each in theirs[task] if each.has_passed))
+        for task, mine in ours.items()
+        if task in theirs and fmean(each.has_passed for each in mine) < fmean(each.has_passed for each in theirs[task])
+    ]
 
 
 def parting(candidate: Transcript, control: Transcript) -> Parting:

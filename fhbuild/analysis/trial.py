@@ -21,16 +21,17 @@ def explain_trial(trial: ScoredTrial, transcript: Transcript | None, table: Pric
     rates = table.rates_for(result.model)
     prices = Prices.of(rates, table.unit_tokens) if rates else None
     place: dict[str, Any] = {"task": result.id, "attempt": result.attempt, "evidence": result.evidence}
+    outcome: dict[str, Any] = {"is_valid": result.is_valid, "has_passed": result.success}
     findings = findings_of(trial, transcript)
     if transcript is None:
         spend = spend_of(result, prices, {})
-        return TrialAnalysis(**place, is_valid=result.is_valid, has_transcript=False, spend=spend, findings=findings)
+        return TrialAnalysis(**place, **outcome, has_transcript=False, spend=spend, findings=findings)
     attribution = Attribution(transcript, prices) if prices else None
     results = attribution.results.values() if attribution else ()
     cache = CacheCheck(transcript, prices, has_real_counts=not result.rehearsal)
     return TrialAnalysis(
         **place,
-        is_valid=result.is_valid,
+        **outcome,
         has_transcript=True,
         spend=spend_of(result, prices, attribution.dollars if attribution else {}),
         dearest=tuple(

@@ -10,6 +10,7 @@ from typing import Any
 
 from fhbuild.evidence.atif_reader import read_atif
 from fhbuild.evidence.files import Unreadable, opened, read_ends
+from fhbuild.evidence.ledger import read_ledger
 from fhbuild.evidence.recorded import read_typed
 from fhbuild.evidence.runner import part_folders
 from fhbuild.evidence.transcript_threads import Prompt, threaded
@@ -29,7 +30,7 @@ _HARNESS_LOG = "harness.log"
 
 
 def read_transcript(trial: ScoredTrial) -> Transcript | None:
-    """None if it has none that can be read. Usage and times are those of `trial.calls`."""
+    """None if it has none that can be read."""
     folder = f"{trial.folder}/{TRANSCRIPT}"
     if os.path.lexists(f"{folder}/{CALLS}") and not os.path.islink(folder):
         return _recorded(Path(folder), trial)
@@ -79,7 +80,10 @@ def requests(folder: Path) -> Iterator[Request]:
 
 
 def _recorded(folder: Path, trial: ScoredTrial) -> Transcript:
-    ledger = {call.id: call for call in trial.calls}
+    calls = trial.calls
+    with suppress(Unreadable):
+        calls = calls or read_ledger(trial.folder / LEDGER).calls
+    ledger = {call.id: call for call in calls}
     reader, is_partial = _Reader(), False
 
     def events() -> Iterator[Prompt | Reply]:

@@ -114,6 +114,7 @@ class TrialAnalysis:
     attempt: int
     evidence: str | None
     is_valid: bool = True
+    has_passed: bool = False
     has_transcript: bool
     spend: Spend
     dearest: tuple[DearResult, ...] = ()
