@@ -17,6 +17,9 @@ TRANSCRIPT = "transcript"
 TRAJECTORY = "trajectory.json"
 """These two quote prompts and answers, so git and exports leave them out."""
 
+Purpose = Literal["trial", "regrade", "shell"]
+"""regrade: only the verifier runs, on kept work. shell: the user takes the agent's place, and nothing is verified."""
+
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")

@@ -8,13 +8,14 @@ from attrs import define, field
 
 from fhbuild.records.ledger import Phase
 from fhbuild.records.task import Task
-from fhbuild.records.tries import Abort, Observation, WorkerSpec, now
+from fhbuild.records.tries import Abort, Observation, Purpose, WorkerSpec, now
 
 if TYPE_CHECKING:
     from fhbuild.gateway import Gateway
 
 DEFAULT_AGENT_SECONDS = 3600.0
 """For a task that sets no limit: Harbor would wait for ever."""
+MAX_KEPT_BYTES = 2 * 2**30
 _NEARLY = 0.95
 
 
@@ -33,6 +34,13 @@ class Trial:
     harness_secrets: dict[str, str] = field(repr=False)
     verifier_secrets: dict[str, str] = field(repr=False)
     """Variables for that phase alone. They may be in no file and on no command line."""
+    purpose: Purpose = "trial"
+    restore_from: Path | None = None
+    """Kept work to lay over the task's files before anything runs in them."""
+    keep_in: Path | None = None
+    """The file to keep the agent's changes in, as they are when it ends. None keeps nothing."""
+    not_kept: str | None = None
+    """Why `keep_in` was not written, or cannot be graded again."""
     agent_started_at: str | None = None
     limits_enforced: dict[str, str | None] = field(factory=dict)
     image_digests: list[str] = field(factory=list)
