@@ -56,6 +56,7 @@ class Engine:
             "pidfile": str(self.home / "dockerd.pid"),
             "hosts": [self.env["DOCKER_HOST"]],
             "cgroup-parent": f"/{self.home.name}",
+            "registry-mirrors": ["http://127.0.0.1:5000"],  # For tests/registry.py, inside this network.
             "exec-opts": ["native.cgroupdriver=cgroupfs"],
         }
         if " 20." in subprocess.check_output(["dockerd", "--version"], text=True):

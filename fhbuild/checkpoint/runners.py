@@ -16,6 +16,7 @@ from fhbuild.store.files import log_tail, remove_tree, write_json
 from fhbuild.store.locks import lock
 
 _PACKAGES = {"harbor": "harbor", "pier": "datacurve-pier"}
+_PYTHONS = ("3.12", "3.13")
 _RECEIPT = "installed.json"
 _IS_SUITABLE = "import ensurepip, sys; sys.exit('%d.%d' % sys.version_info[:2] not in sys.argv)"
 _INHERITED = ("PATH", "HOME", "LANG", "TMPDIR", "XDG_RUNTIME_DIR", "DOCKER_", "SSL_CERT_", "REQUESTS_CA_BUNDLE")
@@ -77,6 +78,8 @@ def install(manifest: Manifest, log: Path) -> dict[str, Any]:
             f"{_PACKAGES[runner]}=={version(runner, manifest)}",
             Path(__file__).with_name(f"{home.name}.txt"),
             log,
+            # Python 3.13 refuses Runta's CA, which has no Authority Key Identifier.
+            pythons=("3.12",) if manifest.runtime.kind == "runta" else _PYTHONS,
             warm_up=[*command(runner, manifest)[1:], "--version"],
             fix=f"check runtime.{runner}_version and pip's settings",
         )
@@ -90,7 +93,7 @@ def pinned_environment(
     constraints: Path,
     log: Path,
     *,
-    pythons: Collection[str] = ("3.12", "3.13"),
+    pythons: Collection[str] = _PYTHONS,
     warm_up: Sequence[str] = ("-c", ""),
     fix: str = "check pip's settings",
 ) -> Path:

@@ -54,6 +54,12 @@ def _matches(patterns: Iterable[str], host: str, port: int | None) -> bool:
     )
 
 
+def apt_hosts(sources: str) -> list[str]:
+    """The hosts in the text of an image's APT_SOURCES, but for those that are the trial's own."""
+    found = _URL_HOST.findall(re.sub("#.*", "", sources.lower()))
+    return [host for host in dict.fromkeys(found) if not is_on_this_machine(_split(host)[0])]
+
+
 def _names_in_hosts_file() -> set[str]:
     return {name for line in Path("/etc/hosts").read_text().splitlines() for name in line.partition("#")[0].split()[1:]}
 
@@ -74,8 +80,7 @@ class HostPolicy:
     def allow_apt(self, sources: str) -> None:
         """Allow the hosts in an image's APT_SOURCES. Only the user can name this machine, as by its /etc/hosts."""
         if self._has_apt:
-            found = _URL_HOST.findall(re.sub("#.*", "", sources.lower()))
-            hosts = [host for host in dict.fromkeys(found) if not is_on_this_machine(_split(host)[0])]
+            hosts = apt_hosts(sources)
             self._patterns += hosts
             self._named += [host for host in hosts if _split(host)[0] in _names_in_hosts_file()]
 

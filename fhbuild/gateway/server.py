@@ -4,16 +4,13 @@ import asyncio
 import socket
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import cast
-from weakref import WeakSet
 
 from aiohttp import web
 from yarl import URL
 
 from fhbuild.gateway.egress import Router
 from fhbuild.gateway.journal import Journal
-from fhbuild.gateway.policy import HostPolicy, is_on_this_machine
-from fhbuild.gateway.proxy import CHUNK_BYTES, Proxy, Streams
+from fhbuild.gateway.policy import HostPolicy
 from fhbuild.gateway.rehearsal import Rehearsal
 from fhbuild.gateway.relay import Relay
 from fhbuild.gateway.spending import Spending
@@ -51,11 +48,8 @@ class Gateway:
         egress_log = Journal(evidence / EGRESS_LOG, self.relay.abort)
         policy = HostPolicy(spec.manifest, spec.record.allowed_hosts, task)
         self.router = Router(policy, egress_log, lambda: self.phase)
-        self._proxy = Proxy(policy, egress_log, lambda: self.phase, self._dial_model_routes)
         self._model_routes: web.Server | None = None
         self._listeners: list[asyncio.Server] = []
-        self._connections: WeakSet[asyncio.Transport] = WeakSet()
-        self._tunnels: set[asyncio.Task[None]] = set()
 
     @property
     def turns(self) -> int:
@@ -70,9 +64,10 @@ class Gateway:
         return self.relay.spending
 
     async def serve(self, sock: socket.socket) -> None:
-        """Serve the model routes and the proxy on a listening TCP or Unix socket, until `close`."""
+        """Serve the model routes on a listening TCP or Unix socket, until `close`."""
+        self._model_routes = self._model_routes or web.Server(self.relay.handle, access_log=None)
         loop = asyncio.get_running_loop()
-        self._listeners.append(await loop.create_server(lambda: _Doorway(self._route), sock=sock, backlog=1024))
+        self._listeners.append(await loop.create_server(self._model_routes, sock=sock, backlog=1024))
 
     async def attach(self, namespace: int) -> None:
         """Give a sandbox its way to other hosts. `namespace` is a descriptor of its network namespace."""
@@ -91,62 +86,11 @@ class Gateway:
             "FH_API_KEY": self.relay.stub,
         }
 
-    def proxy_environment(self, host: str, port: int) -> dict[str, str]:
-        """The verifier's variables. Clients disagree on the letter case, so both are set."""
-        self._proxy.own_addresses.add((host.lower(), port))
-        login = "" if is_on_this_machine(host) else f"{self._proxy.login}@"
-        proxy = f"http://{login}{f'[{host}]' if ':' in host else host}:{port}"
-        direct = ",".join(dict.fromkeys([host, "localhost", "127.0.0.1", "::1"]))
-        variables = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": direct}
-        return variables | {name.upper(): value for name, value in variables.items()}
-
     async def close(self) -> None:
-        """End every call and tunnel, and write their ledger lines."""
+        """End every call and connection, and write their ledger lines."""
         for listener in self._listeners:
             listener.close()
         await self.router.close()
         await self.relay.close()
-        for tunnel in self._tunnels:
-            tunnel.cancel()
-        for transport in list(self._connections):
-            transport.abort()
-        await asyncio.gather(*self._tunnels, return_exceptions=True)
-
-    def _route(self, transport: asyncio.Transport, request_line: bytes) -> asyncio.Protocol:
-        self._connections.add(transport)
-        if request_line.partition(b" ")[2].startswith(b"/"):
-            return self._model_protocol()
-        return asyncio.StreamReaderProtocol(asyncio.StreamReader(), self._start_tunnel)
-
-    def _start_tunnel(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        tunnel = asyncio.create_task(self._proxy.handle(reader, writer))
-        self._tunnels.add(tunnel)
-        tunnel.add_done_callback(self._tunnels.discard)
-
-    def _model_protocol(self) -> asyncio.Protocol:
-        self._model_routes = self._model_routes or web.Server(self.relay.handle, access_log=None)
-        return self._model_routes()
-
-    async def _dial_model_routes(self) -> Streams:
-        near, far = socket.socketpair()
-        await asyncio.get_running_loop().connect_accepted_socket(self._model_protocol, far)
-        return await asyncio.open_connection(sock=near)
-
-
-class _Doorway(asyncio.Protocol):
-    """Reads a connection's first line, and hands the connection to whichever protocol it is for."""
-
-    def __init__(self, route: Callable[[asyncio.Transport, bytes], asyncio.Protocol]) -> None:
-        self._route = route
-        self._received = b""
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-
-    def data_received(self, data: bytes) -> None:
-        self._received += data
-        if b"\n" in data or len(self._received) > CHUNK_BYTES:
-            protocol = self._route(self._transport, self._received.partition(b"\n")[0])
-            self._transport.set_protocol(protocol)
-            protocol.connection_made(self._transport)
-            protocol.data_received(self._received)
+        for connection in self._model_routes.connections if self._model_routes else ():
+            connection.force_close()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from attrs import evolve
 
-from fhbuild.checkpoint import corpus, runners
+from fhbuild.checkpoint import corpus, registries, runners, toolchain
 from fhbuild.errors import SetupError, TransportError
 from fhbuild.records.manifest import Manifest
 from fhbuild.records.tries import WorkerSpec
@@ -34,7 +34,8 @@ class DockerRuntime(HostRuntime):
 
     def has_checkpoint(self, manifest: Manifest) -> bool:
         has_runners = all(runners.is_installed(runner, manifest) for runner in runners.needed(manifest))
-        return has_runners and super().has_checkpoint(manifest)
+        is_built = has_runners and super().has_checkpoint(manifest)
+        return is_built and toolchain.is_complete(self.checkpoint_folder(manifest), on_images=False)
 
     def build_checkpoint(self, manifest: Manifest, secret: str | None, log: Path) -> None:
         from fhbuild.checkpoint import provision
@@ -42,21 +43,16 @@ class DockerRuntime(HostRuntime):
         folder = self.checkpoint_folder(manifest)
         if super().has_checkpoint(manifest):
             runners.install(manifest, log)  # The user's cache was emptied; the harness stays as it was frozen.
+            provision.complete(manifest, folder, log, on_images=False)
         else:
             provision.build(manifest, folder, log)
         if manifest.runtime.prepull:
             images.pull_all(manifest, folder, log)
 
     def allowed_hosts(self, manifest: Manifest) -> tuple[str, ...]:
-        """Containers are given this machine's pip and npm settings, but apt's are part of an image."""
-        from fhbuild.checkpoint import registries
-
-        egress = manifest.egress
-        from_host = evolve(egress, registries=tuple(client for client in egress.registries if client != "apt"))
-        hosts = set(registries.allowed_hosts(from_host))
-        if "apt" in egress.registries:
-            hosts |= images.apt_hosts(manifest, self.state / "logs" / "images.log")
-        return tuple(sorted(hosts))
+        """Containers are given this machine's pip and npm settings. Each try reads apt's from its own image."""
+        clients = tuple(client for client in manifest.egress.registries if client != "apt")
+        return registries.allowed_hosts(evolve(manifest.egress, registries=clients))
 
     def fetch(self, spec: WorkerSpec, archive: Path) -> str | None:
         with suppress(TransportError):  # A dead worker's agent may still be writing to its logs.

@@ -11,33 +11,45 @@ from fhbuild.runners.adapter.plan import TRY_LABEL, AdapterPlan
 
 COMPOSE_FILE = "docker-compose.yaml"
 MAIN = "main"
-_OWN_NETWORKING = ("networks", "ports", "expose", "hostname", "dns", "extra_hosts", "links")
+_OWN_NETWORKING = (
+    *("networks", "ports", "expose", "hostname", "domainname", "mac_address", "extra_hosts", "links"),
+    *("external_links", "dns", "dns_search", "dns_opt"),
+)
+"""Settings that the holder of a service's network has in its place, or that concern this machine alone."""
 # Like the runners' `sleep infinity` it ignores SIGTERM, but it also reaps orphans, which count as processes.
 _KEEP_ALIVE = ["sh", "-c", "while :; do sleep 86400; done"]
 
 
-def task_services(context: Path) -> dict[str, dict[str, Any]]:
-    """The services of the task's own Compose file in `context`, if it has one."""
+def task_document(context: Path) -> dict[str, Any]:
+    """The task's own Compose file in `context`. With no file, it has no services."""
     path = context / COMPOSE_FILE
     if not path.exists():
-        return {}
+        return {"services": {}}
     try:
-        document = yaml.safe_load(path.read_bytes())
-        services = {name: dict(service or {}) for name, service in document["services"].items()}
+        document: dict[str, Any] = yaml.safe_load(path.read_bytes())
+        document["services"] = {name: dict(service or {}) for name, service in document["services"].items()}
     except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError):
         raise SetupError(f"{path} cannot be read; it must be plain YAML with a `services` table") from None
     if "include" in document:
         raise SetupError(f"{path} has `include`, which would hide services from the egress policy; list them in it")
-    return services
+    return document
 
 
-def overlay(plan: AdapterPlan, context: Path, main: dict[str, Any], *, builds_main: bool) -> str:
-    """Puts every service in the anchor's network, where the gateway is the only way out."""
+def task_services(context: Path) -> dict[str, dict[str, Any]]:
+    return dict(task_document(context)["services"])
+
+
+def overlay(
+    plan: AdapterPlan, context: Path, holders: dict[str, str], main: dict[str, Any], *, builds_main: bool
+) -> str:
+    """Puts each service in the network that `holders` names for it, where the gateway is the only way out."""
     declared = task_services(context)
     labels = {TRY_LABEL: plan.name}
     lines = ["services:"]
     for name, service in {MAIN: {}, **declared}.items():
-        settings = {"network_mode": f"container:{plan.anchor}", "labels": labels, **plan.common_service}
+        settings = {"network_mode": f"container:{holders[name]}", "labels": labels, **plan.common_service}
+        if "container_name" in service:  # Tries that run at once would fight over it. It still resolves.
+            settings["container_name"] = f"{plan.name}-{context.name}-{name}"
         if "build" in service or (name == MAIN and builds_main and "image" not in service):
             # Under a name of the task's choice, the build would replace a user's image of that name.
             settings |= {"build": {"labels": labels}, "image": f"{plan.name}-{context.name}-{name}".lower()}

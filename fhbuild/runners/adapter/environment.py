@@ -4,7 +4,9 @@ import asyncio
 import os
 import subprocess
 from abc import abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from fhbuild.runners.adapter import link
@@ -18,6 +20,9 @@ else:
 
 MAX_OUTPUT_BYTES = 16 << 20
 """Of a command's output, the end that is held in memory."""
+_TEST_OUTPUT = "/logs/verifier/test-stdout.txt"
+"""Both runners send the output of a task's tests here, and that of no other command."""
+_READ_SECRETS = """while IFS= read -rd '' pair; do export "$pair"; done; exec bash -c "$1" </dev/null"""
 
 
 class Confined(_Runners):  # type: ignore[misc]
@@ -25,6 +30,10 @@ class Confined(_Runners):  # type: ignore[misc]
 
     exec_result: Any
     is_running = False
+    secrets: Mapping[str, str] = MappingProxyType({})
+    """The harness's, while its commands run."""
+    uploaded_to: str | None = None
+    has_unlisted_work = False
 
     def __init__(self, *, environment_dir: Path, task_env_config: Any, **options: Any) -> None:
         plan = link.plan()
@@ -38,14 +47,13 @@ class Confined(_Runners):  # type: ignore[misc]
         super().__init__(
             environment_dir=environment_dir, task_env_config=task_env_config.model_copy(update=settings), **options
         )
-        main = {
+        self._main = {
             **(plan.agent_service if self._is_agents else plan.verifier_service),
             **self.process_limit(plan.processes),
             **({"working_dir": workdir} if workdir else {}),
             "container_name": self.session_id,
         }
         self._overlay = Path(plan.scratch, f"{environment_dir.name}.compose.yaml")
-        self._overlay.write_text(overlay(plan, environment_dir, main, builds_main=not settings["docker_image"]))
 
     @abstractmethod
     def process_limit(self, count: int) -> dict[str, Any]:
@@ -56,30 +64,50 @@ class Confined(_Runners):  # type: ignore[misc]
         return [*super()._docker_compose_paths, self._overlay]
 
     def _validate_daemon_mode(self) -> None:
-        """The anchor runs, so the engine is Linux's."""
+        """The network's holder runs, so the engine is Linux's."""
 
     async def _run_docker_compose_command(self, command: list[str], *words: Any, **options: Any) -> Any:
         if command == ["down", "--remove-orphans"]:  # Meant for an earlier run under the same name; there is none.
             return self.exec_result(return_code=0)
         if command == ["down"]:
             command = ["down", "--volumes"]
-        return await super()._run_docker_compose_command(command, *words, **options)
+        try:
+            return await super()._run_docker_compose_command(command, *words, **options)
+        finally:
+            if command[0] == "up":  # Also if that failed, as it does on an image with no shell.
+                await link.ask("inspect", self.session_id, self._is_agents)
 
     async def start(self, force_build: bool) -> None:
-        await super().start(force_build=False)
+        context, builds_main = self.environment_dir, not self.task_env_config.docker_image
+        holders = await link.ask("network", str(context))
+        self._overlay.write_text(overlay(link.plan(), context, holders, self._main, builds_main=builds_main))
+        try:
+            await super().start(force_build=False)
+        except RuntimeError as error:
+            if not self._is_agents:  # Nothing of the agent's is in it yet, so this is not the agent's failure.
+                await link.ask("fail", f"the verifier's container did not start: {str(error)[-300:]}")
+            raise
         self.is_running = True
-        context = self.environment_dir
         if any(context.iterdir()) and not any((context / name).exists() for name in ("Dockerfile", COMPOSE_FILE)):
-            await self.upload_dir(context, await self._upload_target())
+            self.uploaded_to = await self._upload_target()
+            await self.upload_dir(context, self.uploaded_to)
 
     async def stop(self, delete: bool) -> None:
         self.is_running = False
         await super().stop(delete=False)  # Pier would delete the user's image. The worker removes those that are ours.
 
     async def prepare_logs_for_host(self) -> None:
-        """In one command, where Harbor takes three. Root can read the logs as they are."""
-        if os.geteuid():
+        """Both runners call this as soon as the agent's time has been taken, and again before they stop."""
+        if self.has_unlisted_work:
+            self.has_unlisted_work = False
+            await link.ask("list_changes", self.uploaded_to)
+            await self.after_agent()
+        if os.geteuid():  # Root can read the logs as they are.
             await self._chown_to_host_user("/logs", recursive=True)
+            await self.exec("chmod -R u+rwX /logs", cwd="/", user="root")
+
+    async def after_agent(self) -> None:
+        """For a face, before the artifacts are collected."""
 
     async def _upload_target(self) -> str:
         """Harbor's rule for files that no build takes in, which Pier lacks."""
@@ -96,29 +124,39 @@ class Confined(_Runners):  # type: ignore[misc]
         user: str | int | None = None,
     ) -> Any:
         """As the runners' own, but by `docker exec`: Compose would load the whole project for each command."""
-        plan, variables = link.plan(), self._merge_env(env) or {}
-        if link.phase == "verifier":
-            variables = variables | plan.verifier_env
-        elif plan.command is None:
+        plan, variables = link.plan(), {**(self._merge_env(env) or {}), **self.secrets}
+        is_tests = link.phase == "verifier" and _TEST_OUTPUT in command
+        if is_tests:
+            variables |= plan.verifier_env
+            await link.ask("tests_began", str(self.trial_paths.verifier_dir))
+        elif plan.command is None and link.phase != "verifier":
             command = _for_own_agent(plan, command)
         settings = {"workdir": cwd or self.task_env_config.workdir, "user": self._resolve_user(user)}
         options = [f"--{name}={value}" for name, value in settings.items() if value is not None]
-        options += [f"--env={name}={value}" for name, value in variables.items()]
         try:
             async with asyncio.timeout(timeout_sec or None):
-                status, output = await _docker_exec(*options, self.session_id, "bash", "-c", command)
+                status, output = await _docker_exec(options, self.session_id, command, variables)
         except TimeoutError:
             raise RuntimeError(f"Command timed out after {timeout_sec} seconds") from None
+        if is_tests:
+            await link.ask("tests_ended", status)
         return self.exec_result(stdout=output or None, return_code=status)
 
 
-async def _docker_exec(*words: str) -> tuple[int, str]:
+async def _docker_exec(options: list[str], container: str, command: str, variables: dict[str, str]) -> tuple[int, str]:
+    """Secrets go in by standard input, which neither a process list nor a file of the engine's shows."""
+    pairs = [f"{name}={value}" for name, value in variables.items()]
+    hidden = [pair for pair in pairs if any(secret in pair for secret in link.plan().secret_values)]
+    words = [*options, *(f"--env={pair}" for pair in pairs if pair not in hidden), container, "bash", "-c"]
+    words = ["--interactive", *words, _READ_SECRETS, "bash", command] if hidden else [*words, command]
     process = await asyncio.create_subprocess_exec(
-        "docker", "exec", *words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        "docker", "exec", *words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     )
-    assert process.stdout
+    assert process.stdin and process.stdout
     output = bytearray()
     try:
+        process.stdin.write(b"".join(os.fsencode(pair) + b"\0" for pair in hidden))
+        process.stdin.close()
         while chunk := await process.stdout.read(1 << 16):
             output += chunk
             del output[:-MAX_OUTPUT_BYTES]
@@ -131,4 +169,4 @@ async def _docker_exec(*words: str) -> tuple[int, str]:
 def _for_own_agent(plan: AdapterPlan, command: str) -> str:
     if "codex exec" in command:  # Both runners cut its model to the last segment, which no provider would know.
         command = command.replace(f"--model {plan.served_model.rpartition('/')[2]} ", f"--model {plan.served_model} ")
-    return f'export PATH="{plan.frozen_commands}:$PATH"; {command}' if plan.frozen_commands else command
+    return f"{plan.frozen_prelude}\n{command}" if plan.frozen_prelude else command

@@ -1,8 +1,12 @@
 """Harbor's face. `python -m` on this module is the `harbor` command."""
 
+import inspect
+from contextlib import suppress
+from typing import Any
+
 from harbor.agents.base import BaseAgent
 from harbor.agents.installed.base import NonZeroAgentExitCodeError
-from harbor.environments.base import ExecResult
+from harbor.environments.base import BaseEnvironment, ExecResult
 from harbor.environments.capabilities import EnvironmentCapabilities
 from harbor.environments.docker.docker import DockerEnvironment
 
@@ -19,8 +23,21 @@ class Environment(Confined, DockerEnvironment):  # type: ignore[misc]
 
     exec_result = ExecResult
 
+    def __init__(self, **options: Any) -> None:
+        if "auto_mounting" in inspect.signature(BaseEnvironment.__init__).parameters:
+            options["auto_mounting"] = True  # From 0.25, /logs is otherwise copied out, and lost at a timeout.
+        super().__init__(**options)
+
     def process_limit(self, count: int) -> dict[str, int]:
         return {"pids_limit": count}
+
+    async def after_agent(self) -> None:
+        """Runs the task's pre_artifacts.sh, as Pier does. Without it a DeepSWE task has no patch, and scores 0."""
+        script, target = self.environment_dir.with_name("pre_artifacts.sh"), "/tmp/.pre-artifacts.sh"
+        if script.exists():
+            with suppress(RuntimeError):
+                await self.upload_file(script, target)
+                await self.exec(f"bash {target}", timeout_sec=300)
 
     @staticmethod
     def _requires_egress_control(**policies: object) -> bool:
@@ -39,13 +56,20 @@ class Environment(Confined, DockerEnvironment):  # type: ignore[misc]
         """`Confined.start` does it, for both runners."""
 
 
+def _configure(config: Any) -> None:
+    if config.agent.name == "codex":
+        config.agent.kwargs.pop("config_toml", None)  # Pier's option. Harbor ignored it, and from 0.24 refuses it.
+
+
 if __name__ == "__main__":
     from harbor.cli.main import app
     from harbor.trial.hooks import TrialEvent
     from harbor.trial.trial import Trial
 
-    from fhbuild.runners.adapter.takeover import run_command_line
+    from fhbuild.runners.adapter.takeover import require, require_overridden, run_command_line
 
-    # No secret is within Harbor's reach, and a short value such as MAX_TOKENS=1 would be blotted out of the reward.
+    require_overridden(Environment, DockerEnvironment)
+    require(Trial, "_scrub_jobs_dir")
+    # Secrets are masked as the evidence is sealed. Here a short value such as MAX_TOKENS=1 would spoil the reward.
     Trial._scrub_jobs_dir = lambda trial: None
-    run_command_line(app, Trial, TrialEvent, __spec__.name, lambda trial: (trial.agent, trial.agent_environment))
+    run_command_line(app, Trial, TrialEvent, __spec__.name, ("agent", "agent_environment"), _configure)

@@ -39,12 +39,14 @@ if __name__ == "__main__":
     from pier.trial.hooks import TrialEvent
     from pier.trial.trial import Trial
 
-    from fhbuild.runners.adapter.takeover import run_command_line
+    from fhbuild.runners.adapter.takeover import require, require_overridden, run_command_line
 
-    # Whatever its flags say, Pier repeats these two after a timeout.
-    Trial._verify_with_retry = Trial._verify_with_retry.__wrapped__
-    TrialExecution.start_environment = TrialExecution.start_environment.__wrapped__
+    require_overridden(Environment, DockerEnvironment)
+    for owner, name in ((Trial, "_verify_with_retry"), (TrialExecution, "start_environment")):
+        require(owner, name)
+        require(getattr(owner, name), "__wrapped__")
+        setattr(owner, name, getattr(owner, name).__wrapped__)  # Whatever its flags say, Pier repeats it on a timeout.
     for index, word in enumerate(sys.argv[:-1]):
         if word in ("-a", "--agent") and ":" in sys.argv[index + 1]:
             sys.argv[index] = "--agent-import-path"
-    run_command_line(app, Trial, TrialEvent, __spec__.name, lambda trial: (trial._agent, trial._environment))
+    run_command_line(app, Trial, TrialEvent, __spec__.name, ("_agent", "_environment"))

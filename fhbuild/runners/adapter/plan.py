@@ -1,6 +1,6 @@
 """What the worker tells the adapter."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 LINK_VARIABLE = "FHBUILD_LINK"
@@ -17,8 +17,6 @@ class AdapterPlan:
     name: str
     task: str
     scratch: str
-    anchor: str
-    """The container whose network all others share."""
     images: dict[str, str]
     """By the folder of the task that each stands for. The runner builds any other."""
     generic_image: str
@@ -35,8 +33,8 @@ class AdapterPlan:
     """None for a runner's own agent."""
     instruction: str
     """The file on this machine that the harness sees as FH_INSTRUCTION."""
-    frozen_commands: str | None
-    """For a runner's own agent: the folder in the container that holds its install, if the checkpoint has one."""
+    frozen_prelude: str | None
+    """For a runner's own agent whose install is in the checkpoint: the bash that must come before its commands."""
     agent_options: dict[str, Any]
     agent_env: dict[str, str]
     agent_seconds: float | None
@@ -44,4 +42,7 @@ class AdapterPlan:
     served_model: str
     service: str | None
     """Starts a runtime-service, and ends once it is healthy."""
-    verifier_env: dict[str, str]
+    verifier_env: dict[str, str] = field(repr=False)
+    harness_secrets: dict[str, str] = field(repr=False)
+    secret_values: list[str] = field(repr=False)
+    """A variable that holds one of these is kept off command lines."""

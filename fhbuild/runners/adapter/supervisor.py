@@ -1,7 +1,9 @@
 """What neither runner does for an agent: report its phase, end it at its limit, and discard what it planted."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import os
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,8 @@ each() {
   done 2>/dev/null
 }
 """
-_SURVEY = _EACH_PROCESS + 'say() { echo "${fields[3]}"; }; each say; [ ! -e /tests ] || echo tests'
+_SESSIONS = _EACH_PROCESS + 'say() { echo "${fields[3]}"; }; each say'
+_SURVEY = f"{_SESSIONS}; [ ! -e /tests ] || echo tests"
 _KILL = """
 end() { [[ " $SPARED " == *" ${fields[3]} "* ]] || { kill -KILL "$pid"; found=1; }; }
 for ((round = 0; round < 5000; round++)); do found=; each end; [[ $found ]] || exit 0; done; exit 1
@@ -29,6 +32,14 @@ async def _download_nothing(environment: Any) -> None:
     """In place of an agent's own installer."""
 
 
+def _ignoring_errors(function: Callable[..., None]) -> Callable[..., None]:
+    def tolerant(*words: Any, **options: Any) -> None:
+        with suppress(Exception):
+            function(*words, **options)
+
+    return tolerant
+
+
 class Supervisor:
     def __init__(self, agent: Any, environment: Any) -> None:
         self._environment = environment
@@ -37,7 +48,10 @@ class Supervisor:
         self._before: list[str] = []
         """The sessions that are the task's own, and "tests" if its image has that folder."""
         agent.setup, agent.run = self.setup, self.run
-        if link.plan().frozen_commands:
+        if read_logs := getattr(agent, "populate_context_post_run", None):
+            # The ledger has the usage, and logs that an agent spoiled must not end its trial in an error.
+            agent.populate_context_post_run = _ignoring_errors(read_logs)
+        if link.plan().frozen_prelude:
             agent.install = _download_nothing
 
     async def setup(self, environment: Any) -> None:
@@ -45,26 +59,56 @@ class Supervisor:
         await self._setup(environment=environment)
         plan = link.plan()
         if plan.service:
-            result = await environment.exec(plan.service, env=plan.agent_env)
+            with self._secrets_given():
+                result = await environment.exec(plan.service, env=plan.agent_env)
             if result.return_code:
                 raise RuntimeError(f"the topology's service did not become healthy: {result.stdout or ''}")
 
     async def run(self, *words: Any, **options: Any) -> None:
-        await link.enter("agent")
+        self._environment.has_unlisted_work = True
+        with self._secrets_given():
+            await link.enter("agent")
+            running = asyncio.ensure_future(self._run(*words, **options))
+            try:
+                await self._wait_for(running)
+            except asyncio.CancelledError:
+                running.cancel()
+                await asyncio.wait([running])
+                await self._kill_agent()
+                raise
+            finally:
+                await link.enter("verifier")
+
+    async def _wait_for(self, running: "asyncio.Future[None]") -> None:
+        """The runner cancels this at the agent's limit. The agent first gets back the time that it waited for us."""
         try:
-            await self._run(*words, **options)
+            await asyncio.shield(running)
         except asyncio.CancelledError:
-            await self._kill_agent()
-            raise
+            while not running.done() and (owed := await link.ask("take_owed_seconds")):
+                await asyncio.wait([running], timeout=owed)
+            if not running.done():
+                raise
+            running.result()
+
+    @contextmanager
+    def _secrets_given(self) -> Iterator[None]:
+        """Also in this process, where a runner's own agent looks for its keys."""
+        secrets = self._environment.secrets = link.plan().harness_secrets
+        added = {name: value for name, value in secrets.items() if name not in os.environ}
+        os.environ.update(added)
+        try:
+            yield
         finally:
-            await link.enter("verifier")
+            self._environment.secrets = {}
+            for name in added:
+                os.environ.pop(name, None)
 
     async def _kill_agent(self) -> None:
         """Everything that began since the survey, however it detached. The task's own daemons stay."""
         try:
             await self._as_root(f"SPARED='{' '.join(self._before)}'{_EACH_PROCESS}{_KILL}")
         except RuntimeError:
-            await self._environment._run_docker_compose_command(["restart", "--timeout", "0", "main"])
+            await self._environment._run_docker_compose_command(["restart", "--timeout", "0", "main"], check=False)
 
     async def clear_planted(self, event: object) -> None:
         """Before a verifier starts. Rewards are moved from outside: the agent may have replaced `rm`."""
@@ -76,7 +120,11 @@ class Supervisor:
             planted.mkdir(exist_ok=True)
             reward.replace(planted / reward.name)
         if self._environment.is_running:
-            await self._as_root(_EMPTY_LOGS if "tests" in self._before else f"{_EMPTY_LOGS} /tests")
+            clear = _EMPTY_LOGS if "tests" in self._before else f"{_EMPTY_LOGS} /tests"
+            sessions = ["unknown"]
+            with suppress(RuntimeError):  # An agent that broke its container fails its tests; it gets no other try.
+                sessions = (await self._as_root(f"{clear} 2>/dev/null; {_SESSIONS}; :")).split()
+            await link.ask("note_survivors", not set(sessions) <= set(self._before))
 
     async def _as_root(self, script: str) -> str:
         result = await self._environment.exec(script, cwd="/", user="root", timeout_sec=_HELPER_SECONDS)

@@ -2,20 +2,21 @@
 
 import asyncio
 import json
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from attrs import frozen
 
 from fhbuild.errors import SetupError
+from fhbuild.gateway.policy import apt_hosts
 from fhbuild.records.identity import digest
 from fhbuild.records.manifest import Manifest, generic_image
 from fhbuild.records.task import Environment, Task, read_task
 from fhbuild.runners.adapter.compose import MAIN, task_services
 from fhbuild.runners.adapter.plan import TRY_LABEL
+from fhbuild.runners.docker.container import PRINT_APT_SOURCES
 from fhbuild.runners.docker.engine import attempt, docker, running
-from fhbuild.store.content import source_digest
+from fhbuild.store.content import folder_digest
 from fhbuild.store.files import log_tail
 
 
@@ -59,9 +60,12 @@ async def prepare(manifest: Manifest, task: Task, name: str | None, log: Path) -
     return mains, list(dict.fromkeys(digests))
 
 
-def fetch_images(manifest: Manifest, task: Task, log: Path) -> None:
-    """For a machine that is about to lose its network."""
-    asyncio.run(prepare(manifest, task, None, log))
+def fetch_images(manifest: Manifest, task: Task, log: Path) -> list[str]:
+    """Make the task's images on a machine that is about to lose its network. Gives the hosts of their apt."""
+    mains, _ = asyncio.run(prepare(manifest, task, None, log))
+    wanted = set(mains.values()) if "apt" in manifest.egress.registries else set()
+    look = ("run", "--rm", "--network=none", "--entrypoint=sh")
+    return apt_hosts("\n".join(attempt(*look, image, "-c", PRINT_APT_SOURCES) or "" for image in wanted))
 
 
 def pull_all(manifest: Manifest, checkpoint: Path, log: Path) -> None:
@@ -69,15 +73,6 @@ def pull_all(manifest: Manifest, checkpoint: Path, log: Path) -> None:
         for need in _needs(manifest, read_task(reference.path or checkpoint / "corpus" / reference.id)):
             if need.image:
                 asyncio.run(_digest(need, need.image, log))
-
-
-def apt_hosts(manifest: Manifest, log: Path) -> set[str]:
-    """Where apt goes in the generic image. This machine's own apt may belong to another distribution."""
-    image = generic_image(manifest)
-    log.parent.mkdir(parents=True, exist_ok=True)
-    asyncio.run(_digest(Need(Path(), MAIN, image, Environment().build_timeout_sec), image, log))
-    listed = docker("run", "--rm", "--network=none", "--entrypoint=sh", image, "-c", "apt-get update --print-uris || :")
-    return set(re.findall(r"https?://(?:[^/@\s]+@)?([^/\s']+)", listed.lower()))
 
 
 async def _digest(need: Need, image: str, log: Path) -> str:
@@ -94,7 +89,7 @@ async def _digest(need: Need, image: str, log: Path) -> str:
 
 
 async def _build(need: Need, generic: str, name: str | None, log: Path) -> str:
-    kept = f"fhbuild-task:{digest([source_digest(need.context), generic])[:16]}"
+    kept = f"fhbuild-task:{digest([folder_digest(need.context), generic])[:16]}"
     if attempt("image", "inspect", kept):
         return kept
     tag = f"{name}-{need.context.name}".lower() if name else kept

@@ -4,58 +4,68 @@ import asyncio
 import json
 import shutil
 import socket
+import subprocess
 import sys
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import asdict
 from pathlib import Path
-from typing import cast
+
+from attrs import evolve
 
 from fhbuild.errors import SetupError
-from fhbuild.records.ledger import Phase
-from fhbuild.runners.adapter.compose import MAIN, task_services
 from fhbuild.runners.adapter.plan import REFUSAL
-from fhbuild.runners.docker import anchor, images, logs
-from fhbuild.runners.docker.leftovers import ALL_GONE, IMAGES_LOG, remove_leftovers
-from fhbuild.runners.docker.planning import make_plan, mirror_window
+from fhbuild.runners.docker import images, logs
+from fhbuild.runners.docker.attendant import Attendant
+from fhbuild.runners.docker.leftovers import ALL_GONE, IMAGES_LOG, remove_leftovers, runner_folder
+from fhbuild.runners.docker.networks import LOOPBACK, Networks
+from fhbuild.runners.docker.planning import make_plan
 from fhbuild.runners.docker.process import RunnerProcess, runner_process
 from fhbuild.runners.trial import Trial
+from fhbuild.sandbox import network
 from fhbuild.store.content import read_text
-from fhbuild.store.files import log_tail, remove_tree
+from fhbuild.store.files import log_tail
 
 LOG = "runner.log"
 
 
 async def run_job(trial: Trial) -> int:
+    trial.network, trial.root_fs = network.NAME, "image"
     try:
         async with AsyncExitStack() as stack:
-            return await _play(trial, await _start(trial, stack))
+            return await _play(trial, *await _start(trial, stack))
     finally:
         _clean_up(trial)  # It blocks, so nothing can cancel it.
 
 
-async def _start(trial: Trial, stack: AsyncExitStack) -> RunnerProcess:
+async def _start(trial: Trial, stack: AsyncExitStack) -> tuple[RunnerProcess, Attendant]:
     """The runner comes first: it takes a second or more to import, and then waits for the plan."""
     manifest, name, log = trial.spec.manifest, trial.spec.record.name, trial.evidence / LOG
-    services = [MAIN, *(service for context in images.contexts(trial.task) for service in task_services(context))]
-    runner = await stack.enter_async_context(runner_process(trial, _task_folder(trial), log))
-    main_images, trial.image_digests = await images.prepare(manifest, trial.task, name, log.with_name(IMAGES_LOG))
-    port = await _serve_on_host(trial) if manifest.harness.agent else 0
-    inner = await stack.enter_async_context(anchor.listener(name, port, services, trial.scratch, log))
-    plan = make_plan(trial, inner.getsockname()[1], services, main_images)
-    await trial.gateway.serve(inner)
+    runner_folder(name).mkdir(mode=0o700, parents=True)
+    task = evolve(trial.task, folder=_task_folder(trial))
+    runner = await stack.enter_async_context(runner_process(trial, task.folder, log))
+    main_images, trial.image_digests = await images.prepare(manifest, task, name, log.with_name(IMAGES_LOG))
+    networks = Networks(trial, runner_folder(name), log, stack)
+    if manifest.harness.agent:
+        networks.model_port = await _serve_on_host(trial)
+    for context in images.contexts(task):
+        await networks.of(context)
     trial.limits_enforced = _limits_enforced(trial)
-    runner.writer.write(json.dumps(asdict(plan)).encode() + b"\n")
-    return runner
+    runner.writer.write(json.dumps(asdict(make_plan(trial, networks.model_port, main_images))).encode() + b"\n")
+    return runner, Attendant(trial, task, networks)
 
 
-async def _play(trial: Trial, runner: RunnerProcess) -> int:
+async def _play(trial: Trial, runner: RunnerProcess, attendant: Attendant) -> int:
     manifest = trial.spec.manifest
-    async with asyncio.TaskGroup() as group:
-        duties = (_follow_phases(trial, runner), logs.keep_short(trial.evidence / "jobs", manifest.limits))
-        helpers = [group.create_task(duty) for duty in duties]
-        status = await runner.process.wait()
-        for helper in helpers:
-            helper.cancel()
+    try:
+        async with asyncio.TaskGroup() as group:
+            cutting = logs.keep_short(trial.evidence / "jobs", manifest.limits)
+            helpers = [group.create_task(duty) for duty in (attendant.serve(runner), attendant.watch_disk(), cutting)]
+            status = await runner.process.wait()
+            for helper in helpers:
+                helper.cancel()
+    except* SetupError as refusals:
+        raise refusals.exceptions[0] from None
+    attendant.judge_reward()
     if trial.gateway.phase == "restore":
         which = "runtime.runner_command" if manifest.runtime.runner_command else manifest.runner_of(trial.spec.task)
         reason = log_tail(trial.evidence / LOG).partition(REFUSAL)[2] or f"see {LOG}"
@@ -79,41 +89,24 @@ def _limits_enforced(trial: Trial) -> dict[str, str | None]:
     environment = trial.task.environment
     caps = {"memory": trial.spec.manifest.limits.memory_mb or environment.memory_mb, "cpus": environment.cpus}
     by_docker = {name: "docker" if cap else None for name, cap in caps.items()}
-    return by_docker | {"processes": "docker", "log_size": "truncation", "disk": None}
+    return by_docker | {"processes": "docker", "log_size": "truncation", "disk": "polling"}
 
 
 def _task_folder(trial: Trial) -> Path:
     """Runners name a trial after its folder, and want an environment/ in it, which git drops when it is empty."""
-    folder = trial.scratch / "task" / trial.spec.task.name
+    folder = runner_folder(trial.spec.record.name).resolve() / "task" / trial.spec.task.name
     shutil.copytree(trial.task.folder, folder, symlinks=True)
     (folder / "environment").mkdir(exist_ok=True)
     script = folder / "tests/test.sh"
     if script.is_file() and not script.is_symlink():
         script.write_text(read_text(script), encoding="utf-8")  # With CRLF, its first line would name no shell.
+    subprocess.run(["chmod", "-R", "a+rX", "--", folder], check=False)  # Under any umask, for a user other than root.
     return folder
 
 
 async def _serve_on_host(trial: Trial) -> int:
     """Some of the runners' own agents call the model from the runner's process, so one address must do for both."""
-    outer = socket.create_server((anchor.HOST, 0))
+    outer = socket.create_server((LOOPBACK, 0))
     port: int = outer.getsockname()[1]
     await trial.gateway.serve(outer)
     return port
-
-
-async def _follow_phases(trial: Trial, runner: RunnerProcess) -> None:
-    with suppress(ConnectionError):  # A runner that fails early leaves the plan unread.
-        async for line in runner.reader:
-            phase = cast(Phase, line.decode().strip())
-            if trial.spec.manifest.verifier.mirrors:
-                _show_mirrors(trial, phase == "verifier")
-            trial.enter(phase)
-            runner.writer.write(b"\n")
-
-
-def _show_mirrors(trial: Trial, is_shown: bool) -> None:
-    window = mirror_window(trial)
-    for mirror in window.iterdir():
-        remove_tree(mirror)
-    if is_shown:
-        shutil.copytree(trial.checkpoint / "mirrors", window, dirs_exist_ok=True)

@@ -5,8 +5,9 @@ import re
 from pathlib import Path
 
 from fhbuild.runners.adapter.plan import TRY_LABEL
-from fhbuild.runners.docker.anchor import bind, host_python
-from fhbuild.runners.docker.engine import attempt, docker
+from fhbuild.runners.docker.engine import attempt, bind, docker, empty_image, host_python
+from fhbuild.store.cache import user_cache
+from fhbuild.store.files import remove_tree
 
 ALL_GONE = "docker.clean"
 """In a worker's folder: its runner ended by itself and the engine was cleared, so nobody need look again."""
@@ -21,15 +22,21 @@ for home, folders, files in os.walk("/evidence"):
 """
 
 
+def runner_folder(name: str) -> Path:
+    """The files that a runner and Docker know by their paths. Kept out of the workspace, which may be moved."""
+    return user_cache().absolute() / "tries" / name
+
+
 def remove_leftovers(name: str, evidence: Path) -> None:
     """Safe to repeat; raises SetupError if the engine is away or refuses."""
     label = f"label={TRY_LABEL}={name}"
     _remove_all("container", ["--all", "--filter", label], ["--force", "--volumes"])
     if _has_foreign_files(evidence):
-        docker(*host_python(name, ["--rm", *bind(evidence.resolve(), "/evidence", writable=True)], _TAKE_BACK))
+        docker(*host_python(empty_image(name), ["--rm", *bind(evidence, "/evidence", writable=True)], _TAKE_BACK))
     _remove_all("image", ["--filter", label], ["--force"])
     _remove_stages(evidence / IMAGES_LOG)
     _remove_all("volume", ["--filter", f"name=^{name}-"], [])
+    remove_tree(runner_folder(name))
 
 
 def _remove_all(kind: str, selection: list[str], how: list[str]) -> None:

@@ -9,7 +9,8 @@ from fhbuild.checkpoint import harness, mirrors, registries, variables
 from fhbuild.records.manifest import Manifest, generic_image
 from fhbuild.records.task import Task
 from fhbuild.runners.adapter.plan import AdapterPlan
-from fhbuild.runners.docker.anchor import HOST, anchor_name
+from fhbuild.runners.docker.leftovers import runner_folder
+from fhbuild.runners.docker.networks import LOOPBACK
 from fhbuild.runners.trial import Trial
 
 OVERLAY_VARIABLE = "FHBUILD_COMPOSE_OVERLAY"
@@ -21,6 +22,7 @@ _AGENT_VARIABLES = {
 }
 """Where the runners' own agents look for the gateway's address and stub."""
 _TAKE_NO_ROUTE = ("claude-code", "kimi-code")
+_CALL_NO_MODEL = ("oracle", "nop")
 
 
 def model_argument(manifest: Manifest) -> str:
@@ -39,29 +41,27 @@ def verifier_templates(task: Task) -> dict[str, str]:
 
 def mirror_window(trial: Trial) -> Path:
     """Mounted from the start, since a verifier may share the agent's container, but filled only for the verifier."""
-    return trial.scratch / "mirrors"
+    return runner_folder(trial.spec.record.name) / "mirrors"
 
 
-def make_plan(trial: Trial, port: int, services: list[str], main_images: dict[str, str]) -> AdapterPlan:
+def make_plan(trial: Trial, port: int, main_images: dict[str, str]) -> AdapterPlan:
     manifest, name = trial.spec.manifest, trial.spec.record.name
-    instruction = trial.scratch / "instruction"
+    instruction = runner_folder(name) / "instruction"
     instruction.touch()
     instruction.chmod(0o644)
     mirror_window(trial).mkdir()
+    mirror_window(trial).chmod(0o755)
     window = [_read_only(mirror_window(trial), mirrors.MIRRORS)] if manifest.verifier.mirrors else []
     mounts = [_read_only(trial.checkpoint / "prefix", harness.PREFIX), _read_only(instruction, harness.INSTRUCTION)]
-    gateway = trial.gateway.environment(HOST, port)
-    direct = dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join([HOST, "localhost", *services]))
-    common = _common_service(manifest, trial.gateway.proxy_environment(HOST, port) | direct)
+    common = _common_service(manifest)
     variables.resolve(trial.task.environment.env)  # Raises if it names one of the host's.
-    filled_in = variables.resolve(verifier_templates(trial.task), manifest.verifier.env)
+    filled_in = variables.resolve(verifier_templates(trial.task), manifest.verifier.env | trial.verifier_secrets)
     has_frozen_agent = manifest.harness.agent and manifest.harness.install
     has_limit_by_step = trial.task.steps and not manifest.limits.agent_timeout_seconds
     return AdapterPlan(
         name=name,
         task=trial.spec.task.name,
-        scratch=str(trial.scratch),
-        anchor=anchor_name(name),
+        scratch=str(runner_folder(name)),
         images=main_images,
         generic_image=generic_image(manifest),
         agent_service={"volumes": [*common["volumes"], *mounts, *window]},
@@ -73,35 +73,39 @@ def make_plan(trial: Trial, port: int, services: list[str], main_images: dict[st
         version=manifest.harness.version,
         command=harness.harness_command(manifest) if manifest.harness.run else None,
         instruction=str(instruction),
-        frozen_commands=f"{harness.PREFIX}/{harness.OWN_COMMANDS}" if has_frozen_agent else None,
+        frozen_prelude=harness.prelude(manifest) if has_frozen_agent else None,
         agent_options={key: _option(value) for key, value in manifest.harness.agent_options.items()},
-        agent_env=harness.harness_variables(manifest, _with_aliases(manifest, gateway | direct)),
+        agent_env=_agent_variables(manifest, trial.gateway.environment(LOOPBACK, port)),
         agent_seconds=None if has_limit_by_step else trial.agent_seconds,
         served_model=manifest.provider.wire_model,
         service=harness.service_command(manifest),
-        verifier_env=filled_in | mirrors.verifier_variables(manifest),
+        verifier_env=filled_in | mirrors.verifier_variables(manifest) | trial.verifier_secrets,
+        harness_secrets=trial.harness_secrets,
+        secret_values=[value for value in (*trial.harness_secrets.values(), *trial.verifier_secrets.values()) if value],
     )
 
 
-def _common_service(manifest: Manifest, proxy: dict[str, str]) -> dict[str, Any]:
+def _common_service(manifest: Manifest) -> dict[str, Any]:
     overlay = os.environ.get(OVERLAY_VARIABLE)
     extra = json.loads(Path(overlay).read_bytes())["services"]["main"] if overlay else {}
     grace = manifest.runtime.stop_grace_seconds
     return {
-        "environment": registries.public_variables(manifest.egress.registries) | extra.get("environment", {}) | proxy,
+        "environment": registries.public_variables(manifest.egress.registries) | extra.get("environment", {}),
         "volumes": extra.get("volumes", []),
         **({} if grace is None else {"stop_grace_period": f"{grace}s"}),
     }
 
 
 def _read_only(source: Path, target: str) -> dict[str, object]:
-    return {"type": "bind", "source": str(source), "target": str(target), "read_only": True}
+    return {"type": "bind", "source": str(source.resolve()), "target": str(target), "read_only": True}
 
 
-def _with_aliases(manifest: Manifest, gateway: dict[str, str]) -> dict[str, str]:
-    if manifest.harness.run:
-        return gateway
-    return gateway | {alias: gateway[name] for name, aliases in _AGENT_VARIABLES.items() for alias in aliases}
+def _agent_variables(manifest: Manifest, gateway: dict[str, str]) -> dict[str, str]:
+    if manifest.harness.agent in _CALL_NO_MODEL:
+        return {}
+    if manifest.harness.agent:
+        gateway |= {alias: gateway[name] for name, aliases in _AGENT_VARIABLES.items() for alias in aliases}
+    return harness.harness_variables(manifest, gateway)
 
 
 def _option(text: str) -> object:

@@ -17,6 +17,7 @@ import fhbuild
 from fhbuild.checkpoint import runners
 from fhbuild.runners import adapter
 from fhbuild.runners.adapter.plan import LINK_VARIABLE
+from fhbuild.runners.docker.leftovers import runner_folder
 from fhbuild.runners.docker.planning import model_argument, verifier_templates
 from fhbuild.runners.trial import Trial
 
@@ -42,13 +43,14 @@ async def runner_process(trial: Trial, task_folder: Path, log: Path) -> AsyncIte
     with far, log.open("ab") as output:
         process = await asyncio.create_subprocess_exec(
             *("bash", "-c", _command(trial, task_folder)),
-            cwd=trial.scratch,
+            cwd=runner_folder(trial.spec.record.name),
             env=_environment(trial) | {LINK_VARIABLE: str(far.fileno())},
             pass_fds=[far.fileno()],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
             start_new_session=True,
+            umask=0o022,  # A container's user must be able to read what the runner makes.
         )
     try:
         yield RunnerProcess(process, *await asyncio.open_connection(sock=near))
@@ -70,21 +72,22 @@ def _command(trial: Trial, task_folder: Path) -> str:
         "task_dir": str(task_folder),
         "harness": manifest.harness.agent or f"{adapter.__name__}.{runner}:Agent",
         "model": model_argument(manifest),
-        "jobs": str(trial.evidence / "jobs"),
+        # The worker's folder is its working directory, so this path holds when the workspace is moved.
+        "jobs": f"/proc/{os.getpid()}/cwd/{os.path.relpath(trial.evidence)}/jobs",
     }
     return fill(manifest.runtime.runner_command or DEFAULT_COMMAND, values)
 
 
 def _environment(trial: Trial) -> dict[str, str]:
     """On this PATH, `harbor` and `pier` are the pinned runners with the adapter in them."""
-    manifest, tools = trial.spec.manifest, trial.scratch / "tools"
+    manifest, tools = trial.spec.manifest, runner_folder(trial.spec.record.name) / "tools"
     tools.mkdir()
     (tools / "fhbuild").symlink_to(Path(fhbuild.__file__).parent)  # Alone: its neighbours are for another Python.
     for runner in ("harbor", "pier"):
         words = [str(runners.python(runner, manifest)), "-P", "-m", f"{adapter.__name__}.{runner}"]
         (tools / runner).write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
         (tools / runner).chmod(0o755)
-    own_agent = [trial.checkpoint / "prefix/src"] if ":" in (manifest.harness.agent or "") else []
+    own_agent = [trial.checkpoint.resolve() / "prefix/src"] if ":" in (manifest.harness.agent or "") else []
     # A runner refuses to start without these; the plan has their real values.
     named = re.findall(r"\$\{(\w+)\}", " ".join(verifier_templates(trial.task).values()))
     return {
@@ -93,5 +96,5 @@ def _environment(trial: Trial) -> dict[str, str]:
         "PATH": f"{tools}:{os.environ['PATH']}",
         "PYTHONPATH": ":".join(map(str, [tools, *own_agent])),
         "PYTHONUTF8": "1",
-        "TMPDIR": str(trial.scratch),
+        "TMPDIR": str(tools.parent),
     }

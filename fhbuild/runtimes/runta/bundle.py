@@ -11,7 +11,7 @@ import fhbuild
 from fhbuild.records.identity import digest
 from fhbuild.store.archive import file_digest
 
-WORKER_NEEDS = ("aiohttp", "attrs", "cattrs", "filelock", "py-rattler", "pyyaml")
+WORKER_NEEDS = ("aiohttp", "attrs", "cattrs", "filelock", "pathspec", "py-rattler", "pyroute2", "pyyaml")
 _PACKAGE = Path(fhbuild.__file__).parent
 _CONTROLLERS_ONLY = ("build", "bundled", "compare", "conf", "config", "report", "schedule", "submission")
 

@@ -9,7 +9,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 from attrs import evolve
@@ -28,6 +27,7 @@ MANIFEST = Path(layout.WORK, "manifest.json")
 RUNC_LINK, RUNTAS_RUNC, SYSTEM_RUNC = Path("/usr/local/sbin/runc"), Path("/opt/runta/runta-runc"), "/usr/bin/runc"
 SYSTEM_BUNDLE, CONTAINER_BUNDLE = "/etc/ssl/certs/ca-certificates.crt", "/etc/ssl/certs/runta-ca-bundle.crt"
 PROXY_CERTIFICATE = "/usr/local/share/ca-certificates/runta-egress.crt"
+APT_HOSTS = "apt-hosts.json"
 WARM_UP_SECONDS = 1800
 
 
@@ -43,9 +43,7 @@ def _build(manifest: Manifest) -> None:
     from fhbuild.checkpoint.provision import build
 
     settings = manifest.runtime
-    if settings.system_runc and RUNC_LINK.is_symlink() and RUNC_LINK.readlink() == RUNTAS_RUNC:
-        RUNC_LINK.unlink()  # The init that it injects is reported to hang Pier's verifier builds.
-        RUNC_LINK.symlink_to(SYSTEM_RUNC)
+    _use_system_runc(manifest)
     build(manifest, CHECKPOINT, LOG, clone=INPUTS / "clone" if manifest.harness.repo else None)
     write_json(Path(layout.CA_OVERLAY), ca_overlay(has_proxy_certificate=os.path.exists(PROXY_CERTIFICATE)))
     if settings.prepull:
@@ -58,6 +56,13 @@ def _build(manifest: Manifest) -> None:
     }
     for path in (CHECKPOINT / "manifest.json", MANIFEST):
         write_json(path, facts)
+
+
+def _use_system_runc(manifest: Manifest) -> None:
+    """The init that Runta's runc injects is reported to hang Pier's verifier builds, and a restore to bring it back."""
+    if manifest.runtime.system_runc and RUNC_LINK.is_symlink() and RUNC_LINK.readlink() == RUNTAS_RUNC:
+        RUNC_LINK.unlink()
+        RUNC_LINK.symlink_to(SYSTEM_RUNC)
 
 
 def ca_overlay(*, has_proxy_certificate: bool) -> dict[str, object]:
@@ -97,33 +102,33 @@ def _warm_up(manifest: Manifest, source: Corpus) -> str | None:
 
 def _registries(manifest: Manifest) -> dict[str, list[str]]:
     """For every client, since variants with other egress settings share the checkpoint."""
-    found = {}
-    for client in ("apt", "npm", "pip"):
-        with suppress(SetupError):
-            in_image = client == "apt" and not manifest.runtime.uses_builtin_runner
-            found[client] = sorted(images.apt_hosts(manifest, LOG) if in_image else registries.hosts(client))
-    return found
+    clients = ("apt", "npm", "pip") if manifest.runtime.uses_builtin_runner else ("npm", "pip")
+    return {client: sorted(registries.hosts(client)) for client in clients}
 
 
-def prepare() -> None:
-    """The try's folder is put in place last, so one that is there needs no network any more."""
+def prepare() -> list[str]:
+    """Returns the hosts of the images' apt. The try's folder is put in place last, once it needs no more network."""
     arrived = WorkerFolder(INPUTS / "try")
     spec = arrived.spec()
     target = Path(layout.TRIES, spec.record.name)
+    _use_system_runc(spec.manifest)
     if target.exists():
         WorkerFolder(target).send(arrived.orders())
-        return
+        return list(json.loads((target / APT_HOSTS).read_bytes()))
     if json.loads(MANIFEST.read_bytes())["warmup_task"] == spec.task.name:
         raise SetupError(
             f"{spec.task.id} was this checkpoint's warm-up, so it cannot be scored; set runtime.warmup=null"
         )
     corpus.require_tasks(spec.manifest, CHECKPOINT / "corpus")
     arrived.evidence.mkdir()
+    hosts = []
     if spec.manifest.runner_of(spec.task) != "builtin":
         task = read_task(arrived.path / "task" if spec.task.path else CHECKPOINT / "corpus" / spec.task.id)
-        images.fetch_images(spec.manifest, task, arrived.evidence / "restore.log")
+        hosts = images.fetch_images(spec.manifest, task, arrived.evidence / "restore.log")
+    write_json(arrived.path / APT_HOSTS, hosts)
     target.parent.mkdir(exist_ok=True)
     arrived.path.rename(target)
+    return hosts
 
 
 if __name__ == "__main__":

@@ -60,8 +60,10 @@ class RemoteTry:
             return False
         with self.fleet.scratch(self.name) as inputs:
             try_inputs(spec, orders, checkpoint.code, inputs)
-            machine.set_up("prepare", inputs)
-        machine.confine(spec.manifest, spec.record.allowed_hosts, secret)
+            hosts = [*spec.record.allowed_hosts, *json.loads(machine.set_up("prepare", inputs))]
+        if spec.manifest.provider.protocols:  # The worker may install the translator. The gateway lets no task through.
+            hosts += checkpoint.registries.get("pip", ())
+        machine.confine(spec.manifest, tuple(dict.fromkeys(hosts)), secret)
         receipt = self.fleet.receipts.get(self.name)
         assert receipt is not None
         self.fleet.receipts.put(self.name, evolve(receipt, is_armed=True))

@@ -110,16 +110,10 @@ class RuntaRuntime:
             golden.build(manifest, secret, log)
 
     def allowed_hosts(self, manifest: Manifest) -> tuple[str, ...]:
-        hosts = set(manifest.egress.hosts)
-        for client in manifest.egress.registries:
-            found = self._ready(manifest).registries
-            if client not in found:
-                raise SetupError(
-                    f"{client} could not be asked for its hosts in the checkpoint; take it out of egress.registries, "
-                    "and add them to egress.hosts"
-                )
-            hosts.update(found[client])
-        return tuple(sorted(hosts))
+        """An image's apt is not among them: each try reads that from its own."""
+        found = self._ready(manifest).registries if manifest.egress.registries else {}
+        of_clients = (host for client in manifest.egress.registries for host in found.get(client, ()))
+        return tuple(sorted({*manifest.egress.hosts, *of_clients}))
 
     def slots(self, manifest: Manifest) -> int:
         return max(1, room(manifest.runtime))

@@ -51,7 +51,5 @@ mkdir inputs
 tar -xzf "$1" -C inputs
 rm "$1"
 [ ! -d inputs/code ] || install_code
-# Only so that it can be asked for its registry.
-[ "$2" != provision ] || command -v npm >/dev/null || apt_install npm
 ./python -m fhbuild.runtimes.runta.guest "$2" >&3 3>&-
 rm -rf inputs

@@ -71,6 +71,20 @@ def test_a_trial_outlives_its_controller_and_the_key_stays_in_the_worker(project
     assert agents_started(provider) == len(tiny.tries(project)) == 1
 
 
+def test_a_workspace_that_is_moved_in_mid_run_loses_nothing(project, held):
+    controller, provider, answer, resume = held
+    controller.kill()
+    controller.wait()
+    old = project.folder
+    project.folder = old.rename(old.with_name(f"{old.name}-moved"))
+
+    answer.set()
+    resume()
+    assert rig.outcomes(project)["held"]["status"] == "success"
+    assert agents_started(provider) == 1
+    assert not old.exists()
+
+
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
 def test_a_killed_worker_is_cleaned_up_after_and_its_try_repeated(project, held, ending):
     controller, _, answer, resume = held
@@ -98,10 +112,20 @@ def test_the_controller_can_be_killed_at_random(project, engine):
 def test_an_image_that_cannot_be_had_is_named(project, engine):
     rig.write_task(project, "absent", settings='docker_image = "127.0.0.1:9/absent:1"')
     rig.write_task(project, "broken", files={"environment/Dockerfile": BUILT["environment/Dockerfile"] + "RUN false\n"})
+    for name, lacking in (("no-bash", "/bin/bash"), ("no-shell", "/bin/bash /bin/sh")):
+        dockerfile = f"{BUILT['environment/Dockerfile']}RUN rm {lacking}\n"
+        rig.write_task(project, name, files={"environment/Dockerfile": dockerfile})
     found = rig.run(project, engine, *WORDS, check=False)
+    assert "has no bash" in found["no-bash"]["error"] and "has no bash" in found["no-shell"]["error"]
     assert {trial["status"] for trial in found.values()} == {"infra_invalid"}
     assert "127.0.0.1:9/absent:1 cannot be pulled" in found["absent"]["error"]
     assert "environment/Dockerfile cannot be built" in found["broken"]["error"]
+
+
+def test_a_trial_that_writes_more_than_its_cap_fails(project, engine):
+    rig.write_task(project, "hog", "head -c 30M /dev/zero > /big; sleep 600")
+    trial = rig.run(project, engine, *WORDS, "limits.disk_mb=10")["hog"]
+    assert (trial["status"], trial.completion["abort"]["kind"]) == ("failure", "cap")
 
 
 def test_prepull_happens_at_checkpoint_time(project, engine):

@@ -1,6 +1,7 @@
 """Corpora, custom command lines, and the runners' own agents."""
 
 import json
+import os
 
 import pytest
 
@@ -56,7 +57,7 @@ def test_a_custom_command_is_confined_and_never_retried(project, engine):
     trial = rig.run(project, engine, "harness=failing", "tasks.path=tasks", "runtime=custom")["custom"]
 
     assert (trial["reward"], trial["turns"], trial.exception) == (1, 1, "NonZeroAgentExitCodeError")
-    assert trial.text("agent/net") == "lo\n"
+    assert trial.text("agent/net") == "eth0\nlo\n"
     assert (trial.folder / "runner.log").read_text().startswith("tiny custom\n")
 
 
@@ -96,12 +97,42 @@ def test_an_outer_overlay_reaches_both_containers_and_apts_hosts_are_the_images(
         project.write("overlay.yaml", json.dumps({"services": {"main": main}}))
     )
     separate = '[verifier]\nenvironment_mode = "separate"'
-    rig.write_task(project, "ca", "cp $SSL_CERT_FILE /logs/agent", "grep trusted $SSL_CERT_FILE", settings=separate)
+    sources = "RUN echo deb http://apt.invalid/debian stable main > /etc/apt/sources.list"
+    files = {"environment/Dockerfile": f"FROM {BASE_IMAGE}\n{sources}\n"}
+    command = "getent ahostsv4 apt.invalid other.invalid; cp $SSL_CERT_FILE /logs/agent"
+    rig.write_task(project, "ca", command, "grep trusted $SSL_CERT_FILE", settings=separate, files=files)
 
     trial = rig.run(project, engine, "harness=tiny", "tasks.path=tasks", "egress.registries=[apt]")["ca"]
 
     assert (trial["status"], trial.text("agent/bundle.crt")) == ("success", "trusted\n")
-    hosts = json.loads((trial.folder / "try.json").read_text())["allowed_hosts"]
-    sources = engine.docker("run", "--rm", "--network=none", BASE_IMAGE, "grep", "-r", "://", "/etc/apt")
-    assert hosts
-    assert all(host in sources for host in hosts)
+    asked = map(json.loads, (trial.folder / "egress.jsonl").read_text().splitlines())
+    assert [(each["host"], each["allowed"]) for each in asked] == [("apt.invalid", True), ("other.invalid", False)]
+
+
+@pytest.mark.parametrize("runner", ["harbor", "pier"])
+def test_the_oracle_passes_and_nop_fails_under_a_strict_umask(project, engine, runner):
+    """The agent is not root, and its artifact is made by pre_artifacts.sh, which Harbor alone would not run."""
+    files = {
+        "solution/solve.sh": '#!/bin/bash\nls /opt/fh/ && env | grep -c API_KEY; echo "$WORD $(id -un)" > /tmp/done\n',
+        "pre_artifacts.sh": "cp /tmp/done /logs/artifacts/",
+    }
+    settings = '[agent]\nuser = "nobody"\n[solution.env]\nWORD = "said"'
+    rig.write_task(project, "one", test="grep 'said nobody' /logs/artifacts/done", settings=settings, files=files)
+    words = ["check", *engine.overrides, "tasks.path=tasks", f"runtime.runner={runner}", "format=json"]
+    project.run("checkpoint", *words[1:-1], "harness=tiny")  # Installs the runner.
+    before = os.umask(0o077)
+    try:
+        with engine.inside():
+            result = project.run(*words)
+    finally:
+        os.umask(before)
+    assert json.loads(result.stdout)["tasks"] == [{"id": "tiny/one", "solution": "pass", "untouched": "fail"}]
+
+
+def test_a_runner_that_has_dropped_a_name_that_we_override_is_refused(project, engine):
+    rig.write_task(project, "custom")
+    project.write("newer/sitecustomize.py", "from harbor.trial.trial import Trial\ndel Trial._scrub_jobs_dir\n")
+    command = f"PYTHONPATH=$PYTHONPATH:{project.folder}/newer harbor run -p {{task_dir}} -a {{harness}} -o {{jobs}}"
+    project.write("conf/runtime/custom.yaml", json.dumps({"kind": "docker", "runner_command": command}))
+    trial = rig.run(project, engine, "harness=tiny", "tasks.path=tasks", "runtime=custom", check=False)["custom"]
+    assert "this version has no Trial._scrub_jobs_dir" in trial["error"]

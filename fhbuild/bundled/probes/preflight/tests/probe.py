@@ -1,6 +1,7 @@
 """Prints one `BROKEN:` line for each path that does not work. The reward is 1 if there is none."""
 
 import os
+import socket
 import subprocess
 import urllib.error
 import urllib.request
@@ -11,7 +12,9 @@ FORBIDDEN = "fhbuild-preflight.invalid"
 
 
 def unreachable(host):
-    """Any answer of the host's own will do: it has crossed the proxy and the certificate check."""
+    """Any answer of the host's own will do: it has crossed the gateway and the certificate check."""
+    if host in ("localhost", "127.0.0.1"):  # With no port, it names no one service to try.
+        return None
     scheme = "https" if host.partition(":")[2] in ("", "443") else "http"
     try:
         urllib.request.urlopen(urllib.request.Request(f"{scheme}://{host}/", method="HEAD"), timeout=30)
@@ -22,10 +25,19 @@ def unreachable(host):
     return None
 
 
+def is_refused(name):
+    """The gateway says that there is no such name. With no gateway, a look-up gets no answer at all."""
+    try:
+        socket.gethostbyname(name)
+    except socket.gaierror as error:
+        return error.errno == socket.EAI_NONAME
+    return False
+
+
 def problems():
     if not Path("/app/probe.txt").exists():
         yield "tool calls: the harness did not run the one shell command that it was asked to"
-    if os.environ.get("FH_PROBE_ALLOWLIST") and "403" not in (unreachable(FORBIDDEN) or ""):
+    if os.environ.get("FH_PROBE_ALLOWLIST") and not is_refused(FORBIDDEN):
         yield f"egress: {FORBIDDEN} is not on the allowlist, and was not refused"
     hosts = os.environ.get("FH_PROBE_HOSTS", "").split()
     with ThreadPoolExecutor(8) as pool:

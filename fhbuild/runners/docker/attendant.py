@@ -1,0 +1,151 @@
+"""The worker's end of the line to the adapter. Each request is a method here, and the runner waits for its answer."""
+
+import asyncio
+import json
+import os
+import posixpath
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from fhbuild.errors import SetupError
+from fhbuild.records.ledger import Phase
+from fhbuild.records.task import Task
+from fhbuild.records.tries import Observation
+from fhbuild.runners.disk import DiskWatch, bytes_used
+from fhbuild.runners.docker.container import Container, bytes_written
+from fhbuild.runners.docker.networks import Networks
+from fhbuild.runners.docker.planning import mirror_window
+from fhbuild.runners.docker.process import RunnerProcess
+from fhbuild.runners.docker.rewards import RewardWatch
+from fhbuild.runners.inspection import require_programs, shadowed_modules
+from fhbuild.runners.trial import Trial
+from fhbuild.store.files import remove_tree
+
+_ROOT = ("", "0", "root")
+
+
+class Attendant:
+    """`task` is the runner's copy of the trial's."""
+
+    container: Container | None = None
+    """The agent's."""
+
+    def __init__(self, trial: Trial, task: Task, networks: Networks) -> None:
+        self._trial, self._task, self._networks = trial, task, networks
+        self._agent_began = 0.0
+        self._repaid_seconds = 0.0
+        self._has_survivors = False
+        self._watch: RewardWatch | None = None
+        self._disk: asyncio.Future[DiskWatch] = asyncio.Future()
+
+    async def serve(self, runner: RunnerProcess) -> None:
+        with suppress(ConnectionError):  # A runner that fails early leaves the plan unread.
+            async for line in runner.reader:
+                request, *arguments = json.loads(line)
+                runner.writer.write(json.dumps(await getattr(self, request)(*arguments)).encode() + b"\n")
+
+    async def watch_disk(self) -> None:
+        await (await self._disk).watch()
+
+    def _measure(self) -> int:
+        return bytes_written(self._trial.spec.record.name) + bytes_used(self._trial.evidence / "jobs")
+
+    async def _check_disk(self) -> None:
+        if self._disk.done():
+            await self._disk.result().check()
+
+    async def enter(self, phase: Phase) -> None:
+        if phase == "verifier":
+            await self._check_disk()
+        if self._trial.spec.manifest.verifier.mirrors:
+            self._show_mirrors(phase == "verifier")
+        if phase == "agent":
+            self.judge_reward()
+            self._agent_began = self._agent_began or time.time()
+            self._repaid_seconds = self._trial.gateway.relay.clock.paused_seconds
+        self._trial.enter(phase)
+
+    async def network(self, context: str) -> dict[str, str]:
+        return await self._networks.of(Path(context))
+
+    async def fail(self, reason: str) -> None:
+        raise SetupError(" ".join(reason.split()))
+
+    async def inspect(self, name: str, is_agents: bool) -> None:
+        """Once a main container has been started, and before anything of the agent's is in it."""
+        container = await asyncio.to_thread(Container.find, name)
+        if container is None or (found := await asyncio.to_thread(container.survey)) is None:
+            return
+        (paths, apt_sources), manifest = found, self._trial.spec.manifest
+        image = container.image if self._is_named(container) else "that the task's Dockerfile makes"
+        runs_harness = is_agents and not container.has_no_shell
+        require_programs(image, paths.__contains__, manifest.harness if runs_harness else None)
+        self._trial.gateway.allow_apt(apt_sources)
+        if is_agents and self.container is None:
+            self.container = container
+            disks = {
+                os.stat(path).st_dev: path for path in (container.storage, self._trial.evidence) if os.path.exists(path)
+            }
+            self._disk.set_result(DiskWatch(self._trial, self._measure, list(disks.values())))
+            if manifest.provider.is_rehearsal and not self._agent_is_root(container):
+                await asyncio.to_thread(container.as_root, "mkdir -p /solution && chmod 777 /solution")
+
+    def _is_named(self, container: Container) -> bool:
+        return not container.image.startswith((self._trial.spec.record.name.lower(), "fhbuild-task:"))
+
+    def _agent_is_root(self, container: Container) -> bool:
+        default = self._task.agent.user or container.user
+        users = [step.get("agent", {}).get("user", default) for step in self._task.steps] or [default]
+        return all(str(user).partition(":")[0] in _ROOT for user in users)
+
+    async def take_owed_seconds(self) -> float:
+        """For how long the agent's clock has stood still since this was last asked."""
+        paused = self._trial.gateway.relay.clock.paused_seconds
+        owed, self._repaid_seconds = paused - self._repaid_seconds, paused
+        return owed
+
+    async def list_changes(self, uploaded_to: str | None) -> None:
+        if self.container:
+            await asyncio.to_thread(self._list_changes, self.container, uploaded_to)
+
+    def _list_changes(self, container: Container, uploaded_to: str | None) -> None:
+        trial, task, context = self._trial, self._task, self._task.folder / "environment"
+        given = [path for path in context.rglob("*") if not path.is_dir()] if uploaded_to else []
+        uploads = {posixpath.join(uploaded_to or "", path.relative_to(context)): path for path in given}
+        with container.changes(self._agent_began, uploads, trial.spec.record.name) as changes:
+            trial.gateway.transcript.record_changes(changes)
+        variables = container.variables | task.environment.env | task.verifier.env
+        search_path = [task.environment.workdir or container.workdir, *variables.get("PYTHONPATH", "").split(":")]
+        added = [change.path for change in changes if change.change == "added"]
+        trial.observations += [
+            each for each in shadowed_modules(task, added, search_path) if each not in trial.observations
+        ]
+
+    async def note_survivors(self, has_survivors: bool) -> None:
+        """Whether processes of the agent's still run as a verifier is about to start."""
+        self._has_survivors = has_survivors
+
+    async def tests_began(self, logs: str) -> None:
+        if self._has_survivors:
+            self._watch = RewardWatch(Path(logs))
+
+    async def tests_ended(self, status: int) -> None:
+        if self._watch:
+            self._watch.tests_ended(status)
+        await self._check_disk()
+
+    def judge_reward(self) -> None:
+        """Once the runner has read it."""
+        if self._watch and (doubt := self._watch.close()):
+            detail = f"{doubt}, while processes that the agent started were running"
+            self._trial.observations.append(Observation(kind="foreign_reward", detail=detail))
+        self._watch, self._has_survivors = None, False
+
+    def _show_mirrors(self, is_shown: bool) -> None:
+        window = mirror_window(self._trial)
+        for mirror in window.iterdir():
+            remove_tree(mirror)
+        if is_shown:
+            shutil.copytree(self._trial.checkpoint / "mirrors", window, dirs_exist_ok=True)
