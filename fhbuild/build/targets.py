@@ -85,6 +85,13 @@ TARGETS = {
         "base=origin/main",
         "fhbuild.build.inspection:review",
     ),
+    "explain": Target(
+        LOOK,
+        "Say where the money went, what broke the cache, and what went wrong.",
+        f"{_WHAT} control evidence format",
+        "harness=acme provider=moonshot",
+        "fhbuild.build.explain:explain",
+    ),
     "plan": Target(
         LOOK,
         "Say what would run, why, and at what cost.",

@@ -69,10 +69,8 @@ class _Worker:
 
     def _trial(self, spec: WorkerSpec) -> Trial:
         assert spec.checkpoint is not None
-        # Relative paths still hold after the workspace is moved. Only Docker's engine needs whole ones.
+        # Relative paths still hold after the workspace is moved.
         home, checkpoint = self.folder.path, Path(os.path.relpath(spec.checkpoint))
-        if not spec.manifest.runtime.uses_builtin_runner:
-            home, checkpoint = home.resolve(), spec.checkpoint
         own_task = home / "task"
         task = read_task(own_task if own_task.is_dir() else checkpoint / "corpus" / spec.task.id)
         evidence, scratch = home / "evidence", home / "scratch"
