@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from fhbuild.config.files import BUILT_IN, read_small
 from fhbuild.config.tasks import TaskSet, select
 from fhbuild.errors import ConfigError
-from fhbuild.records.benchmark import Benchmark, Pinned, PriceTable
-from fhbuild.records.convert import Mismatch, structure
+from fhbuild.formatting import one_line
+from fhbuild.records.benchmark import Benchmark, Pinned, PriceTable, Requirements, Ruling, Scoring, model_id
+from fhbuild.records.convert import Mismatch, nearest, structure
 from fhbuild.records.manifest import RUNNER_VERSIONS
 from fhbuild.store.runs import QUICK_YAML
 
@@ -35,6 +36,10 @@ class BenchmarkSection:
     definition: str | None = None
     title: str | None = None
     url: str | None = None
+    scoring: Scoring = "frontier-v1"
+    requires: Requirements = field(factory=Requirements)
+    rulings: str | None = None
+    """The path of a YAML list of `Ruling`."""
     attempts: int = 1
     harbor_version: str = RUNNER_VERSIONS["harbor"]
     pier_version: str = RUNNER_VERSIONS["pier"]
@@ -67,7 +72,7 @@ def _task_ids(section: BenchmarkSection, project: Path) -> tuple[str, ...]:
 
 
 def _frozen_prices(name: str) -> PriceTable | None:
-    path = BUILT_IN / "benchmark" / f"{name}.yaml"
+    path = BUILT_IN / "benchmark" / f"{name.removesuffix('-lite')}.yaml"  # A cut has the prices of the whole.
     if not path.is_file():
         return None
     return structure(yaml.load(path.read_bytes(), QUICK_YAML)["prices"], PriceTable)
@@ -87,7 +92,7 @@ def _prices(section: BenchmarkSection, project: Path, *, match_exactly: bool) ->
         inherited = (
             {name: key for name, key in frozen_table.aliases.items() if key in table.models} if frozen_table else {}
         )
-        own = {key.rpartition("/")[2].lower(): key for key in sorted(table.models)}
+        own = {model_id(key): key for key in sorted(table.models)}
         table = evolve(table, aliases=inherited | own | table.aliases)
     return table, is_override
 
@@ -99,16 +104,42 @@ def _baselines(section: BenchmarkSection, project: Path) -> Pinned | None:
     return Pinned(hashlib.sha256(read_small(path, MAX_RESULTS_BYTES).encode()).hexdigest(), path)
 
 
+def _rulings(section: BenchmarkSection, project: Path, task_ids: tuple[str, ...]) -> tuple[Ruling, ...]:
+    """In one order and one spelling, so that only their meaning is in the variant's id."""
+    if section.rulings is None:
+        return ()
+    if section.scoring != "frontier-v1.1":
+        raise ConfigError("benchmark.rulings changes no score under frontier-v1; set benchmark.scoring=frontier-v1.1")
+    path = project / Path(section.rulings).expanduser()
+    try:
+        listed = yaml.load(read_small(path), QUICK_YAML) or []
+        rulings = structure(listed, tuple[Ruling, ...], key="rulings", forbid_extra_keys=True)
+    except Mismatch as error:
+        raise ConfigError(f"{path}: {error}; each ruling is a list item with task, attempt and reason") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise ConfigError(f"{path} is not YAML ({one_line(error)}); correct it there") from None
+    spellings = {spelling.lower(): name for name in task_ids for spelling in (name.rpartition("/")[2], name)}
+    for ruling in rulings:
+        if ruling.task.lower() not in spellings and "/" not in ruling.task:
+            raise ConfigError(f"{path}: {ruling.task!r} is no task of the benchmark; {nearest(ruling.task, task_ids)}")
+    spelled = {evolve(ruling, task=spellings.get(ruling.task.lower(), ruling.task)) for ruling in rulings}
+    return tuple(sorted(spelled, key=repr))
+
+
 def resolve_benchmark(section: BenchmarkSection, project: Path, *, for_imported_run: bool) -> Benchmark:
     """For an imported run, a pricing.json matches models by their exact names, as it does upstream."""
     prices, is_override = _prices(section, project, match_exactly=for_imported_run)
+    task_ids = _task_ids(section, project)
     return Benchmark(
         name=section.name,
         title=section.title,
         url=section.url,
         model=section.model,
-        task_ids=_task_ids(section, project),
+        task_ids=task_ids,
         prices=prices,
         prices_overridden=is_override,
         baselines=_baselines(section, project),
+        scoring=section.scoring,
+        requires=section.requires,
+        rulings=_rulings(section, project, task_ids),
     )

@@ -4,12 +4,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from attrs import define, field
+from attrs import define, evolve, field
 
 from fhbuild.evidence.files import Unreadable, check_call_records, members
 from fhbuild.evidence.native import Entry, inclusive, tool_call
-from fhbuild.evidence.usage import has_tokens
-from fhbuild.records.values import count, table, tables, text
+from fhbuild.evidence.usage import billed, has_tokens
+from fhbuild.protocols.usage import Reading, read_usage
+from fhbuild.records.ledger import Usage
+from fhbuild.records.values import Json, count, table, tables, text
 
 MARKER = b'prompt_tokens"'
 """In every such document that has usage."""
@@ -21,8 +23,13 @@ class Document:
     entries: list[Entry] = field(factory=list)
     merged: int = 0
     knows_first_call: bool = True
-    references: list[str] = field(factory=list)
-    """The files that continue a trajectory, or hold its sub-agents."""
+    continuation: str | None = None
+    subagents: list[str] = field(factory=list)
+    """The files that hold them."""
+    embeds_subagents: bool = False
+    absent: int = 0
+    """Files that it refers to, and that are not there."""
+    is_continuation: bool = False
 
 
 def read_document(path: Path) -> Document:
@@ -50,10 +57,13 @@ def _take(document: Document, pairs: Iterable[tuple[str, Any]], *, is_subagent: 
         elif key == "final_metrics" and not is_subagent:
             document.source = "atif"
             names = ("total_prompt_tokens", "total_cached_tokens", "total_completion_tokens")
-            document.entries.append(Entry(inclusive(*map(item.get, names)), is_total=True))
+            extra = table(item, "extra")
+            written = extra.get("total_cache_creation_input_tokens", extra.get("total_cache_write_input_tokens"))
+            document.entries.append(Entry(inclusive(*(*map(item.get, names), written)), is_total=True))
         elif key == "continued_trajectory_ref" and text(value):
-            document.references.append(value)
+            document.continuation = value
         elif key == "subagent_trajectories":
+            document.embeds_subagents |= bool(item)
             _take(subagents, _pairs(item), is_subagent=True)
         elif key in ("", "events") and (entry := _exo(item)):
             document.source = "exo"
@@ -63,7 +73,7 @@ def _take(document: Document, pairs: Iterable[tuple[str, Any]], *, is_subagent: 
             document.entries.append(entry)
     document.entries += subagents.entries
     document.merged += subagents.merged
-    document.references += subagents.references
+    document.subagents += filter(None, [subagents.continuation, *subagents.subagents])
 
 
 def _pairs(trajectory: dict[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -76,16 +86,16 @@ def _take_step(document: Document, step: dict[str, Any]) -> None:
         return
     for result in tables(table(step, "observation").get("results")):
         paths = (text(reference.get("trajectory_path")) for reference in tables(result.get("subagent_trajectory_ref")))
-        document.references += filter(None, paths)
+        document.subagents += filter(None, paths)
     calls = count(step.get("llm_call_count"))
     if step["source"] != "agent" or calls == 0:
         return
     metrics = table(step, "metrics")
     extra = table(metrics, "extra")
+    counts = {name: count(metrics.get(name)) for name in ("prompt_tokens", "cached_tokens", "completion_tokens")}
     written = extra.get("cache_creation_input_tokens", extra.get("cache_write_input_tokens"))
-    usage = inclusive(
-        metrics.get("prompt_tokens"), metrics.get("cached_tokens"), metrics.get("completion_tokens"), written
-    )
+    entry = _checked(inclusive(*(*counts.values(), written)), counts | {"extra": extra} if extra else {})
+    usage = entry.usage or Usage()
     if calls and calls > 1 and has_tokens(usage):
         document.merged += calls - 1
         document.knows_first_call &= any(not entry.is_total for entry in document.entries)
@@ -94,7 +104,15 @@ def _take_step(document: Document, step: dict[str, Any]) -> None:
     )
     # With no counts at all it is a call of unknown usage; with zeros it is none, as in any log.
     is_known = usage.input_tokens is not None or usage.output_tokens is not None
-    document.entries.append(Entry(usage if is_known else None, at=step.get("timestamp"), tools=tools))
+    document.entries.append(evolve(entry, usage=usage if is_known else None, at=step.get("timestamp"), tools=tools))
+
+
+def _checked(plain: Usage, raw: Json) -> Entry:
+    """`raw` has the provider's own counts, which may spell the cache otherwise or not add up."""
+    reading = read_usage(raw) if raw else Reading(None)
+    if reading.usage is None or billed(reading.usage) == billed(plain):
+        return Entry(plain, problem=reading.problem)
+    return Entry(evolve(reading.usage, cached_tokens=reading.usage.cached_tokens or 0), is_respelled=True)
 
 
 def _exo(event: dict[str, Any]) -> Entry | None:
@@ -111,9 +129,9 @@ def _mini(message: dict[str, Any]) -> Entry | None:
     if not response:
         return None
     counts = table(response, "usage")
-    details = table(counts, "prompt_tokens_details")
-    cached = details.get("cached_tokens") or counts.get("cached_tokens") or 0
-    usage = inclusive(counts.get("prompt_tokens"), cached, counts.get("completion_tokens"))
+    cached = table(counts, "prompt_tokens_details").get("cached_tokens") or counts.get("cached_tokens") or 0
+    entry = _checked(inclusive(counts.get("prompt_tokens"), cached, counts.get("completion_tokens")), counts)
     functions = (table(call, "function") for call in tables(message.get("tool_calls")))
     tools = tuple(tool_call(function.get("name"), function.get("arguments")) for function in functions)
-    return Entry(usage if has_tokens(usage) else None, at=table(message, "extra").get("timestamp"), tools=tools)
+    usage = entry.usage if has_tokens(entry.usage) else None
+    return evolve(entry, usage=usage, at=table(message, "extra").get("timestamp"), tools=tools)

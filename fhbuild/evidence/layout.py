@@ -2,17 +2,19 @@
 
 import os
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 from attrs import evolve, frozen
 
 from fhbuild.errors import EvidenceError
-from fhbuild.evidence.files import Unreadable, is_folder, read_object
-from fhbuild.evidence.runner import RESULT, RunnerResult, has_result, read_result, trial_folders
+from fhbuild.evidence.files import Unreadable, read_object, subfolders
+from fhbuild.evidence.runner import RESULT, TRIAL_PARTS, RunnerResult, has_result, read_result, trial_folders
 from fhbuild.records.manifest import Manifest
 from fhbuild.records.results import RunFacts
 from fhbuild.records.values import amount, storable, table, text
 from fhbuild.store.runs import MANIFEST, RUN, read_manifest
+from fhbuild.store.tries import TRIAL
 
 RUN_FILES = (RUN, "run-config.json")
 
@@ -25,6 +27,8 @@ class Layout:
     """Of one of our own runs."""
     job: tuple[tuple[Path, RunnerResult | None], ...] = ()
     """A plain job's trial folders, each with its result if it has a readable one."""
+    named_model: str | None = None
+    """The model that a run's own record or most of a job's results name. An imported run's id has it."""
 
 
 def read_layout(folder: Path, manifest: Manifest | None = None) -> Layout:
@@ -61,7 +65,8 @@ def read_layout(folder: Path, manifest: Manifest | None = None) -> Layout:
         started_at=text(record.get("started_at")),
         cmd_template=text(record.get("cmd_template")),
     )
-    return Layout(folder=folder, facts=_as_ours(facts, manifest) if manifest else facts, manifest=manifest)
+    facts = _as_ours(facts, manifest) if manifest else facts
+    return Layout(folder=folder, facts=facts, manifest=manifest, named_model=facts.model)
 
 
 def _as_ours(facts: RunFacts, manifest: Manifest) -> RunFacts:
@@ -76,18 +81,23 @@ def _as_ours(facts: RunFacts, manifest: Manifest) -> RunFacts:
     )
 
 
-def _job_layout(folder: Path) -> Layout:
-    if is_folder(folder / "trials"):
-        raise EvidenceError(f"{folder} has trials/ but no {' or '.join(RUN_FILES)}; restore it from the original run")
-    job = []
+def _job_trials(folder: Path, depth: int = 3) -> Iterator[tuple[Path, RunnerResult | None]]:
     for trial in trial_folders(folder):
         try:
             result = read_result(trial)
         except Unreadable:
             result = None  # Scoring reads it again, and names it.
-        is_trial = not result.is_summary if result else has_result(trial) or (trial / "config.json").exists()
-        if is_trial:
-            job.append((trial, result))
+        if not result.is_summary if result else has_result(trial) or (trial / "config.json").exists():
+            yield trial, result
+        elif depth:  # A folder of jobs may have an `agent` or `artifacts` of its own.
+            for child in subfolders(trial):
+                yield from () if child.name in TRIAL_PARTS else _job_trials(child, depth - 1)
+
+
+def _job_layout(folder: Path) -> Layout:
+    if any(os.path.lexists(cell / name) for cell in subfolders(folder / "trials") for name in (TRIAL, "jobs")):
+        raise EvidenceError(f"{folder} has trials/ but no {' or '.join(RUN_FILES)}; restore it from the original run")
+    job = list(_job_trials(folder))
     if not job:
         raise EvidenceError(
             f"{folder} holds no run; name a folder with {RUN} and trials/, or a Harbor or Pier job's folder"
@@ -102,12 +112,12 @@ def _job_layout(folder: Path) -> Layout:
         kind="job",
         harness=harness,
         version=version,
-        model=model,
+        model=model or next(filter(None, (each.model or each.configured_model for each in results)), None),
         provider=provider,
         run_id=_job_id(folder),
         started_at=min((each.started_at for each in results if each.started_at), default=None),
     )
-    return Layout(folder=folder, facts=facts, job=tuple(job))
+    return Layout(folder=folder, facts=facts, job=tuple(job), named_model=model)
 
 
 def _job_id(folder: Path) -> str | None:

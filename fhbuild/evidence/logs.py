@@ -2,21 +2,24 @@
 
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path, PurePosixPath
 
 from attrs import evolve
 
 from fhbuild.evidence.documents import MARKER, Document, read_document
-from fhbuild.evidence.files import Unreadable, blocks, check_call_records, contains, marked_objects
-from fhbuild.evidence.native import FORMATS, RELAY, Entry, Format
-from fhbuild.evidence.usage import CallLog, added, has_tokens
-from fhbuild.records.ledger import Call
+from fhbuild.evidence.files import Unreadable, blocks, check_call_records, contains, marked_objects, read_ends
+from fhbuild.evidence.native import FORMATS, RELAY, Entry, Format, closing_error
+from fhbuild.evidence.usage import UNKNOWN, CallLog, added, has_tokens, known_sum
+from fhbuild.records.ledger import Call, Usage
+from fhbuild.records.results import Correction
+from fhbuild.records.tries import TRAJECTORY
 from fhbuild.records.values import moment
 
 RELAY_LOG = "kimi-relay.jsonl"
-TRAJECTORY = "trajectory.json"
 _TEXT_SUFFIXES = (".jsonl", ".ndjson", ".json", ".txt", ".log", ".out", "")
+_CLOSING_BYTES, _CLOSING_LINES = 2**15, 8
 _SIGNS_OF_USAGE = (b'"usage"', b'okens"')
 _SOURCES = ("atif", "exo", "mini-swe-agent", *(format.name for format in FORMATS))
 
@@ -34,6 +37,8 @@ class Logs:
             and path.name != RELAY_LOG
             and any(path.parts[: len(home)] == home for home in homes)
         )
+        self._all_files = set(self._files)
+        self._streams = [path for path in self._files if path.parent in agent_folders]
         self._trajectories = [path for folder in agent_folders if (path := folder / TRAJECTORY) in self._files]
         self.unreadable: list[Unreadable] = []
         self.used: dict[str, list[Path]] = defaultdict(list)
@@ -42,6 +47,14 @@ class Logs:
     def relay(self) -> CallLog | None:
         self.used[RELAY.name] += self._relays
         return _log(RELAY.name, [self._read_lines(path, RELAY) for path in self._relays]) if self._relays else None
+
+    def closing_error(self) -> tuple[Path, str] | None:
+        """The failed model call on which a harness's own stream of events ends, if it does."""
+        for path in (path for path in self._streams if path.suffix.lower() != ".json"):
+            with suppress(Unreadable):
+                if message := closing_error(read_ends(path, _CLOSING_BYTES).splitlines()[-_CLOSING_LINES:]):
+                    return path, message
+        return None
 
     def __iter__(self) -> Iterator[CallLog]:
         """Best first: ATIF, then each format's files together, then those files one by one."""
@@ -60,21 +73,29 @@ class Logs:
 
     def _take(self, first: Path, found: dict[str, list[Document]]) -> None:
         """The file, and those that it refers to. Each is read once."""
-        pending = deque([first])
+        pending = deque([(first, "first")])
         while pending:
-            if (path := pending.popleft()) not in self._files:
+            path, role = pending.popleft()
+            if path not in self._files:
                 continue
             del self._files[path]
             document = self._read(path)
             if document.source is None:
                 continue
-            if path != first:  # The first file's totals may or may not include it.
+            document.is_continuation = role == "continuation"
+            if role == "subagent":  # Its parent's totals may or may not include it.
                 document.entries = [entry for entry in document.entries if not entry.is_total]
             self.used[document.source].append(path)
             # Kimi Code's sub-agents have folders beside `main`, and never make the first call.
             found[document.source].insert(0 if path.parent.name == "main" else len(found[document.source]), document)
-            for name in map(PurePosixPath, document.references):
-                pending += (path.parent / name, path.parent / name.name)
+            references = [(name, "subagent") for name in document.subagents]
+            if document.continuation:
+                references.append((document.continuation, "subagent" if role == "subagent" else "continuation"))
+            for name, kind in references:
+                places = (path.parent / name, path.parent / PurePosixPath(name).name)
+                pending += ((place, kind) for place in places)
+                is_embedded = kind == "subagent" and document.embeds_subagents
+                document.absent += not is_embedded and self._all_files.isdisjoint(places)
 
     def _read(self, path: Path) -> Document:
         document = self._read_document(path) if path.suffix.lower() == ".json" else None
@@ -130,7 +151,7 @@ def _distinct(entries: Iterable[Entry]) -> list[Entry]:
         if earlier := calls.get(key):
             usage = entry.usage if has_tokens(entry.usage) else earlier.usage
             tools = tuple(dict.fromkeys(earlier.tools + entry.tools))
-            calls[key] = Entry(usage, None, earlier.at, tools, is_rejected=entry.is_rejected or earlier.is_rejected)
+            calls[key] = evolve(earlier, usage=usage, tools=tools, is_rejected=entry.is_rejected or earlier.is_rejected)
         else:
             calls[key] = entry if entry.key is None else evolve(entry, key=None)
     return list(calls.values())
@@ -147,28 +168,64 @@ def _in_order(documents: Sequence[Document]) -> list[Document]:
     return [document for _, document in sorted(zip(starts, unique, strict=True), key=lambda pair: pair[0])]
 
 
+def _own_totals(documents: Sequence[Document]) -> Usage:
+    """A continuation's totals are of the whole run so far, unless they are plainly of its own steps."""
+    whole: list[Usage | None] = []
+    for document in sorted(documents, key=lambda document: document.is_continuation):
+        stated = [entry.usage for entry in document.entries if entry.is_total]
+        if document.is_continuation and stated:
+            size, steps = (
+                added(stated).input_tokens,
+                added(each.usage for each in document.entries if not each.is_total),
+            )
+            if size != steps.input_tokens and (size or 0) >= (added(whole).input_tokens or 0):
+                whole = []
+        whole += stated
+    return added(whole)
+
+
 def _log(source: str, documents: Sequence[Document]) -> CallLog:
+    totals, absent = _own_totals(documents), sum(document.absent for document in documents)
     documents = _in_order(documents)
-    entries = _distinct(chain.from_iterable(document.entries for document in documents))
-    totals = [entry.usage for entry in entries if entry.is_total]
+    records = list(chain.from_iterable(document.entries for document in documents))
+    entries = _distinct(records)
     served = [
         entry
         for entry in entries
         if not entry.is_total and (has_tokens(entry.usage) or (entry.usage is None and not entry.is_rejected))
     ]
     # In a harness's own log, only a record with counts is a turn.
-    listed = served if source == "atif" else [entry for entry in served if entry.usage]
+    listed = [entry for entry in served if entry.usage or entry.problem]
+    corrections: list[Correction] = ["usage_reading"] if any(entry.is_respelled for entry in entries) else []
+    if source == "atif":
+        size = known_sum(entry.usage.input_tokens for entry in listed if entry.usage)
+        is_all_measured = size is not None and size == totals.input_tokens
+        if absent or any(each.is_continuation for each in documents) or (is_all_measured and listed != served):
+            corrections.append("atif_totals")
+        # Steps without counts are then parts of the measured calls.
+        served = listed = listed if is_all_measured else served
+        if absent and (totals.input_tokens or 0) <= (size or 0):
+            totals = UNKNOWN  # They leave out the absent file's calls too.
+    elif source == "dsh" and (len(entries) < len(records) or any(entry.is_side_call for entry in entries)):
+        corrections.append("dsh_calls")
     return CallLog(
         source=source,
         calls=tuple(_call(number, entry) for number, entry in enumerate(listed, 1)),
-        unmeasured=len(served) - len(listed),
+        unmeasured=len(served) - len(listed) + absent,
         merged=sum(document.merged for document in documents),
-        totals=added(totals),
+        totals=totals,
         knows_first_call=all(document.knows_first_call for document in documents[:1]),
+        corrections=tuple(corrections),
     )
 
 
 def _call(number: int, entry: Entry) -> Call:
     at = moment(entry.at)
-    started_at = at.isoformat().replace("+00:00", "Z") if at else ""
-    return Call(id=number, started_at=started_at, outcome="served", usage=entry.usage, tool_calls=entry.tools)
+    return Call(
+        id=number,
+        started_at=at.isoformat().replace("+00:00", "Z") if at else "",
+        outcome="served",
+        usage=entry.usage,
+        usage_problem=entry.problem,
+        tool_calls=entry.tools,
+    )

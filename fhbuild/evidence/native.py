@@ -1,7 +1,7 @@
 """Harnesses' own logs of JSON lines. Each format is known by its records, whatever the file or harness is called."""
 
 import json
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from attrs import frozen
@@ -11,7 +11,8 @@ from fhbuild.records.ledger import ToolCall, Usage
 from fhbuild.records.values import count, table, tables, text
 
 Line = dict[str, Any]
-_ARGUMENT_LENGTH = 300
+_ARGUMENT_LENGTH = 2000
+"""Enough to tell a look-up of the solutions."""
 
 
 @frozen
@@ -26,6 +27,12 @@ class Entry:
     tools: tuple[ToolCall, ...] = ()
     is_total: bool = False
     is_rejected: bool = False
+    is_side_call: bool = False
+    """A compaction or the like, which is paid for and is no message of the conversation."""
+    is_respelled: bool = False
+    """Its counts were found under a provider's own names."""
+    problem: str | None = None
+    """Why they do not add up."""
 
 
 @frozen
@@ -139,10 +146,15 @@ def _pi_message(line: Line, kind: str) -> Entry | None:
 
 
 def _dsh(line: Line) -> Entry | None:
-    if line.get("type") != "assistant/message":
+    kind, data = text(line.get("type")) or "", line["data"] if isinstance(line.get("data"), dict) else line
+    is_side_call = kind.startswith("compaction/") or (kind != "assistant/message" and data.get("llmStreamCall") is True)
+    if kind != "assistant/message" and not is_side_call:
         return None
-    usage = table(line["data"] if isinstance(line.get("data"), dict) else line, "usage")
-    return Entry(_exclusive(*_picked(usage, ("inputTokens", "cacheReadTokens", "outputTokens", "cacheWriteTokens"))))
+    names = ("inputTokens", "cacheReadTokens", "outputTokens", "cacheWriteTokens")
+    usage = _exclusive(*_picked(table(data, "usage"), names))
+    # A forked session's log starts with a copy of its parent's events.
+    name = text(table(data, "message").get("id")) or count(line.get("time")) or (kind if is_side_call else None)
+    return Entry(usage, (name, usage) if name else None, line.get("time"), is_side_call=is_side_call)
 
 
 def _kimi(line: Line) -> Entry | None:
@@ -173,12 +185,31 @@ def _relay(line: Line) -> Entry | None:
     return Entry(usage if is_sound else None, line["request_id"], is_rejected=is_rejected)
 
 
+def closing_error(lines: Sequence[str]) -> str | None:
+    """The message of a failed model call among a log's last lines, unless a served call follows it."""
+    for written in reversed(lines) if any("rror" in each for each in lines) else ():
+        try:
+            line = table(json.loads(written))
+        except (ValueError, RecursionError):
+            continue
+        message, error = table(line, "message"), table(line, "error")
+        if message.get("stopReason") == "error":  # Pi
+            return text(message.get("errorMessage"))
+        if line.get("type") == "result" and line.get("is_error") is True:  # Claude Code
+            return text(line.get("result"))
+        if line.get("type") in ("turn.failed", "error"):  # Codex and OpenCode
+            return text(error.get("message")) or text(table(error, "data").get("message")) or text(line.get("message"))
+        if message.get("stopReason") or line.get("type") in ("result", "turn.completed", "step_finish"):
+            break
+    return None
+
+
 RELAY = Format("relay", b'"request_id"', _relay)
 FORMATS = (
     Format("codex", b'"token_count"', _codex),
     Format("pi", b'"message_end"', lambda line: _pi_message(line, "message_end"), also=b'"assistant"'),
     Format("opencode", b'"step_finish"', _opencode),
-    Format("dsh", b'"assistant/message"', _dsh),
+    Format("dsh", b'"inputTokens"', _dsh, has_ids=True),
     Format("kimi-code", b'"usage.record"', _kimi),
     Format("claude-code", b'"output_tokens"', _claude, has_ids=True),
     Format("hermes", b'put_tokens"', _hermes),

@@ -8,6 +8,7 @@ from typing import TypeVar
 from attrs import evolve, fields_dict, frozen
 
 from fhbuild.records.ledger import Call, Usage
+from fhbuild.records.results import Correction
 
 Number = TypeVar("Number", int, float)
 UNKNOWN = Usage()
@@ -31,10 +32,14 @@ def is_whole(usage: Usage | None) -> bool:
     return usage.input_tokens + usage.output_tokens > 0
 
 
+def billed(usage: Usage | None) -> tuple[int, ...]:
+    """The counts that have a price, with zero for an unknown one."""
+    own = usage or UNKNOWN
+    return own.input_tokens or 0, own.cached_tokens or 0, own.cache_write_tokens or 0, own.output_tokens or 0
+
+
 def has_tokens(usage: Usage | None) -> bool:
-    return usage is not None and any(
-        (usage.input_tokens, usage.cached_tokens, usage.cache_write_tokens, usage.output_tokens)
-    )
+    return any(billed(usage))
 
 
 @frozen(kw_only=True)
@@ -51,6 +56,7 @@ class CallLog:
     totals: Usage | None = None
     """Its own sum, where it gives one."""
     knows_first_call: bool = True
+    corrections: tuple[Correction, ...] = ()
 
     @cached_property
     def summed(self) -> Usage:
@@ -88,11 +94,29 @@ class Metering:
     wire: Usage | None = None
     main: Usage | None = None
     """With side calls: the usage with them, and without."""
+    logged_writes: int | None = None
+    """Cache writes, by a log that adds up to the totals. Harbor's totals have no place for them."""
+    problem: str | None = None
+    """Why the counts do not add up."""
+    corrections: tuple[Correction, ...] = ()
 
     @property
     def is_used(self) -> bool:
         answered = self.log is not None and any(call.outcome != "pending" for call in self.log.calls)
-        return answered or has_tokens(self.totals)
+        return answered or has_tokens(self.totals) or self.problem is not None
+
+
+def overcounted_cache(usage: Usage) -> str | None:
+    """Input includes the cache, so it cannot be the smaller."""
+    cache = (usage.cached_tokens or 0) + (usage.cache_write_tokens or 0)
+    if usage.input_tokens is None or cache <= usage.input_tokens:
+        return None
+    return f"{cache} tokens of cache reads and writes are more than the {usage.input_tokens} of input"
+
+
+def _first_problem(log: CallLog | None) -> str | None:
+    calls = log.calls if log else ()
+    return next((f"call {call.id}: {call.usage_problem}" for call in calls if call.usage_problem), None)
 
 
 def from_ledger(log: CallLog) -> Metering:
@@ -110,6 +134,8 @@ def from_ledger(log: CallLog) -> Metering:
         side_calls=side_calls,
         wire=log.summed if side_calls else None,
         main=added(call.usage for call in main) if side_calls else None,
+        problem=_first_problem(log),
+        corrections=log.corrections,
     )
 
 
@@ -118,10 +144,23 @@ def from_logs(reported: Usage, logs: Iterator[CallLog], relay: CallLog | None, *
 
     Logs of a runner that was killed were never closed, so they may lack their last calls.
     """
-    wire = [relay] if relay else []
+    problem = overcounted_cache(reported)
+    metering = _chosen(UNKNOWN if problem else reported, logs, relay, was_closed=was_closed)
+    if metering.totals_source != "runner_totals" and (problem := problem or overcounted_cache(metering.totals)):
+        metering = evolve(metering, corrections=("usage_reading",))
+        if overcounted_cache(metering.totals):
+            metering = evolve(metering, totals=UNKNOWN, totals_source=None, observed=None)
+    log = metering.log
+    if log and (logged := log.summed.input_tokens or 0) > (totals := metering.totals.input_tokens or logged):
+        problem = problem or f"its {log.source} log has {logged} tokens of input, and the runner's totals {totals}"
+    corrections = (*metering.corrections, *(log.corrections if log else ()))
+    return evolve(metering, problem=problem or _first_problem(log), corrections=corrections)
+
+
+def _chosen(reported: Usage, logs: Iterator[CallLog], relay: CallLog | None, *, was_closed: bool) -> Metering:
     if is_whole(reported):
-        log = _matching(reported, chain(logs, wire))
-        metering = _with_totals(_with_cache_reads(reported, log), "runner_totals", log)
+        log = _matching(reported, chain(logs, [relay] if relay else []))
+        metering = _with_totals(reported, "runner_totals", log)
     else:
         # A relay sees every call, so its gaps are gaps in any other log too.
         log = relay if relay and relay.calls else _fullest(list(logs))
@@ -151,23 +190,16 @@ def _fullest(logs: Sequence[CallLog]) -> CallLog | None:
     return max((log for log in logs if has_tokens(log.summed) or log.best_totals), key=rank, default=None)
 
 
-def _with_cache_reads(totals: Usage, log: CallLog | None) -> Usage:
-    if totals.cached_tokens is None and log and log.summed.input_tokens == totals.input_tokens:
-        return evolve(totals, cached_tokens=log.summed.cached_tokens)
-    return totals
-
-
 def _with_totals(totals: Usage, source: str, log: CallLog | None) -> Metering:
+    alike = [own for own in (log.summed, log.totals) if own and own.input_tokens == totals.input_tokens] if log else []
+    if totals.cached_tokens is None and alike:
+        totals = evolve(totals, cached_tokens=alike[0].cached_tokens)
+    writes = next(filter(None, (own.cache_write_tokens for own in alike)), None)
+    known = Metering(totals=totals, totals_source=source, logged_writes=writes)
     if log is None or not log.calls:
-        return Metering(totals=totals, totals_source=source)
-    return Metering(
-        totals=totals,
-        totals_source=source,
-        log=log,
-        first_call=_first_call(log.calls[0], log, totals),
-        turns=len(log.calls) + log.merged,
-        observed=totals,
-    )
+        return evolve(known, corrections=log.corrections if log else ())
+    first_call = _first_call(log.calls[0], log, totals)
+    return evolve(known, log=log, first_call=first_call, turns=len(log.calls) + log.merged, observed=totals)
 
 
 def _without_totals(reported: Usage, log: CallLog | None, *, is_all_there: bool) -> Metering:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from attrs import frozen
@@ -29,6 +30,10 @@ _FALSE_STARTS = (
 )
 _ASSERTION = re.compile(r"assert|[1-9]\d{0,6} (?:passed|failed|passing|failing)|ran [1-9]|--- (?:fail|pass)|not ok ")
 _OWN_MACHINE = ("localhost", "127.0.0.1", "0.0.0.0", "[::1]")
+_ADDRESS = re.compile(r"(?:https?://|host=')([^\s/']+)")
+_ELSEWHERE = re.compile(r"https?://|resol|name or service|getaddrinfo|eai_again|proxy|tunnel|dial tcp|connect to")
+"""A failure that names its host, or that this machine's own server cannot cause."""
+_NEARBY_LINES = 20
 
 
 @frozen
@@ -54,22 +59,36 @@ class Verification:
     rewards: tuple[RewardFile, ...] = ()
     planted: tuple[RewardFile, ...] = ()
 
-    def _line_with(self, phrases: tuple[str, ...], unless: tuple[str, ...] = ()) -> str | None:
+    def _lines_with(self, phrases: tuple[str, ...]) -> Iterator[tuple[int, str]]:
         lowered = self.output.lower()
         present = [phrase for phrase in phrases if phrase in lowered]
-        for line in self.output.splitlines() if present else ():
-            words = line.lower()
-            if any(phrase in words for phrase in present) and not any(phrase in words for phrase in unless):
-                return line
-        return None
+        for place, line in enumerate(self.output.splitlines() if present else ()):
+            if any(phrase in line.lower() for phrase in present):
+                yield place, line
 
     def failed_fetch(self) -> str | None:
         """Not a test of the agent's own server, nor a message that a test expects."""
-        return self._line_with(_FETCH_FAILURES, unless=(*_OWN_MACHINE, "assert"))
+        lines = self.output.lower().splitlines()
+        for place, line in self._lines_with(_FETCH_FAILURES):
+            if "assert" not in lines[place] and not _is_about_own_server(lines, place):
+                return line
+        return None
 
     def false_start(self) -> str | None:
-        line = self._line_with(_FALSE_STARTS)
+        _, line = next(self._lines_with(_FALSE_STARTS), (0, None))
         return line if line and not _ASSERTION.search(self.output.lower()) else None
+
+
+def _is_about_own_server(lines: list[str], place: int) -> bool:
+    """A client names its server, and gives up some lines later without naming it again."""
+    if any(name in lines[place] for name in _OWN_MACHINE):
+        return True
+    if _ELSEWHERE.search(lines[place]):
+        return False
+    for line in reversed(lines[max(0, place - _NEARBY_LINES) : place]):
+        if addresses := _ADDRESS.findall(line):
+            return all(address.startswith(_OWN_MACHINE) for address in addresses)
+    return False
 
 
 def _regular_files(folder: Path) -> dict[str, Path]:

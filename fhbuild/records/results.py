@@ -1,7 +1,8 @@
 """What evidence scores to. Field names are those of the stored files: FrontierHarness's first, then ours."""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from attrs import field, frozen
 
@@ -12,6 +13,11 @@ from fhbuild.records.tries import FORMAT_VERSION, Abort
 
 Status = Literal["success", "failure", "infra_invalid", "missing"]
 CANDIDATE = "candidate.json"
+Correction = Literal[
+    "verifier_failure", "reward_range", "recorded_exception", "configured_model", "usage_reading", "cache_writes",
+    "atif_totals", "dsh_calls",
+]  # fmt: skip
+"""A rule that differs from that of an earlier release. `submission.corrections` says how."""
 COST_AUDIT = "observed-cost-audit.json"
 AUDIT = "audit.json"
 DETAILS = "details"
@@ -74,6 +80,14 @@ class Cell:
         return self.complete_cost_usd is None and self.observed_cost_usd is not None
 
 
+AnyCell = TypeVar("AnyCell", bound=Cell)
+
+
+def counted(cells: Iterable[AnyCell], scoring: Scoring) -> list[AnyCell]:
+    """Those that a score is made of: `frontier-v1` takes attempt 1 only."""
+    return [cell for cell in cells if cell.attempt == 1 or scoring != "frontier-v1"]
+
+
 @frozen(kw_only=True)
 class TrialResult(Cell):
     """`trial.json`: all that one try scores to."""
@@ -88,6 +102,8 @@ class TrialResult(Cell):
     error: str | None = None
     """Why the try is invalid."""
     recovery: bool = False
+    work_seconds: float | None = None
+    """The agent's time and the verifier's, without the set-up around them."""
     reward: float | None = None
     reported_cost_usd: float | None = None
     pricing: dict[str, Any] | None = None
@@ -192,7 +208,7 @@ class Scores:
 
     @property
     def counted_cells(self) -> tuple[Cell, ...]:
-        return self.task_details if self.scoring == "frontier-v1" else self.all_cells
+        return tuple(counted(self.all_cells, self.scoring))
 
 
 @frozen(kw_only=True)
@@ -311,6 +327,9 @@ class Candidate(Scores):
     attempts: int
     earlier_tries: tuple[EarlierTry, ...]
     earlier_tries_spent_usd: float | None
+    spent_usd: float | None = None
+    """Over every attempt and every earlier try, with no cold repricing."""
+    spent_is_lower_bound: bool = False
     departures: tuple[str, ...] = ()
     """From the rules of `frontier-v1.1`, a sentence each. Under them a run with none is comparable."""
     before_rulings: BoardRow | None = None
@@ -413,6 +432,8 @@ class ScoredTrial:
     host_programs: str | None = None
     translator: str | None = None
     """These four are as in `Completion`, and None for a try that fhbuild did not make."""
+    corrections: tuple[Correction, ...] = ()
+    """Those that had a say in its score."""
 
 
 @frozen(kw_only=True)

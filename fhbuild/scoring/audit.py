@@ -8,7 +8,12 @@ from statistics import median
 from attrs import frozen
 
 from fhbuild.formatting import one_line
-from fhbuild.records.results import Audit, Candidate, Cell, Flag, ScoredTrial
+from fhbuild.records.benchmark import Benchmark
+from fhbuild.records.results import Audit, Candidate, Cell, Flag, ScoredTrial, TrialResult
+from fhbuild.records.values import Json, tables
+from fhbuild.scoring.rules import rulings_on
+from fhbuild.scoring.tools import tool_flags
+from fhbuild.store.runs import CHECKS
 
 _MIN_PEERS = 5
 _FAR = 3.5 / 0.6745
@@ -47,14 +52,64 @@ def _conditions(trials: Sequence[ScoredTrial], candidate: Candidate) -> Iterator
     yield from _tally("checkpoints", "The trials ran on {} checkpoints", [checkpoint_of(trial) for trial in valid])
     hardware = [", ".join(f"{key} {value}" for key, value in sorted(trial.hardware.items())) for trial in valid]
     yield from _tally("hardware", "The trials ran on {} kinds of hardware", hardware)
-    models = [(trial.result.model or "").rpartition("/")[2].lower() for trial in valid]
-    yield from _tally("models", "The trials used {} models", models)
-    tables = [trial.result.cost_basis for trial in valid if trial.result.cost_first_cold_usd is not None]
+    yield from _tally("networks", "The trials had {} kinds of network", [trial.network for trial in valid])
+    yield from _root_file_systems(valid)
+    programs = [trial.host_programs and trial.host_programs[:12] for trial in valid]
+    yield from _tally("host_programs", "The trials ran on {} different sets of this host's programs", programs)
+    tables = [trial.result.cost_basis for trial in valid if trial.result.complete_cost_usd is not None]
     if others := sorted(set(filter(None, tables)) - {candidate.price_table}):
         yield Flag(kind="prices", summary="Recorded costs use another price table", quote=one_line(", ".join(others)))
     if candidate.unchecked:
         quote = f"{candidate.unchecked} of {candidate.completed} valid cells have only a trial.json"
         yield Flag(kind="unchecked", summary="Statuses are accepted unchecked", quote=quote)
+
+
+def _root_file_systems(valid: Sequence[ScoredTrial]) -> Iterator[Flag]:
+    """Tasks may differ in what they run on. One task's attempts may not, and nor may older tries and newer ones."""
+    ours = [trial for trial in valid if trial.network]
+    by_task = defaultdict(set)
+    for trial in ours:
+        by_task[trial.result.id].add(trial.root_fs)
+    kinds = set().union(*by_task.values())
+    if None in kinds or any(len(own) > 1 for own in by_task.values()):
+        names = [trial.root_fs or "not recorded" for trial in ours]
+        yield from _tally("root_file_systems", "The trials ran on {} kinds of root file system", names)
+
+
+def _resampled(trials: Sequence[ScoredTrial], earlier: Sequence[TrialResult]) -> Iterator[Flag]:
+    """A second sample is a second chance. It is in doubt unless the first was ended from outside."""
+    worked = defaultdict(list)
+    for result in earlier:
+        if result.usage_calls or result.usage_observed or result.is_valid:
+            worked[result.id, result.attempt].append(result)
+    for cell in (trial.result for trial in trials if trial.result.is_valid) if worked else ():
+        before = [each for each in worked[cell.id, cell.attempt] if (each.started_at or "") <= (cell.started_at or "~")]
+        if before:
+            quote = "; ".join(each.error or f"an earlier try is a {each.status}" for each in before)
+            is_in_doubt = any(each.success != cell.success if each.is_valid else not each.abort for each in before)
+            summary = "Sampled again after its agent had worked"
+            yield flag_on(cell, "resampled", summary, quote, file=before[0].evidence, moves_score=is_in_doubt)
+
+
+def _unsound_tasks(trials: Sequence[ScoredTrial], checks: Json) -> Iterator[Flag]:
+    problems = {}
+    for task in tables(checks.get("tasks")):
+        found = ["its own solution fails"] if task.get("solution") == "fail" else []
+        if task.get("untouched") == "pass":
+            found.append("it passes with nothing done")
+        problems[str(task.get("id"))] = ", and ".join(found)
+    for cell in (trial.result for trial in trials):
+        if problem := problems.get(cell.id):
+            yield flag_on(cell, "unsound_task", "The task failed `check`", problem, file=CHECKS, moves_score=True)
+
+
+def _idle_rulings(candidate: Candidate, benchmark: Benchmark) -> Iterator[Flag]:
+    cells = {(cell.id, cell.attempt): cell for cell in candidate.all_cells}
+    for key, ruling in rulings_on(candidate.run, benchmark).items():
+        cell = cells.get(key)
+        if cell is None or not (cell.ruling or cell.status == "missing"):
+            quote = one_line(f"{ruling.task}, attempt {ruling.attempt}: {ruling.reason}")
+            yield Flag(kind="idle_ruling", summary="A ruling names no pass of this run", quote=quote)
 
 
 def _images(trials: Sequence[ScoredTrial]) -> Iterator[Flag]:
@@ -116,18 +171,29 @@ def _outliers(cells: Sequence[Cell]) -> Iterator[Flag]:
         yield flag_on(cell, "outlier", "Far from the other tasks of its suite", "; ".join(quotes), file=cell.evidence)
 
 
-def audit(candidate: Candidate, trials: Sequence[ScoredTrial], others: Sequence[Flag]) -> Audit:
-    """`trials` are the tries that stand for a cell. `others` are flags raised elsewhere."""
+def audit(
+    candidate: Candidate,
+    benchmark: Benchmark,
+    trials: Sequence[ScoredTrial],
+    earlier: Sequence[TrialResult],
+    checks: Json,
+    unreadable: Sequence[Flag],
+) -> Audit:
+    """`trials` are the tries that stand for a trial, and `earlier` the others. `checks` is the run's checks.json."""
     flags = [
-        *others,
+        *unreadable,
+        *tool_flags(candidate.harness_config, trials),
         *_conditions(trials, candidate),
+        *_idle_rulings(candidate, benchmark),
         *(flag for trial in trials for flag in trial.flags),
+        *_resampled(trials, earlier),
+        *_unsound_tasks(() if candidate.rehearsal else trials, checks),
         *_images(trials),
         *_outliers(candidate.all_cells),
     ]
     doubted = {flag.evidence for flag in flags if flag.moves_score}
-    tried = [cell for cell in candidate.task_details if cell.status != "missing"]
-    in_doubt = [cell for cell in tried if cell.evidence in doubted]
+    tried = [cell for cell in candidate.counted_cells if cell.status != "missing"]
+    in_doubt = [cell for cell in tried if cell.evidence in doubted and not cell.ruling]
     low = candidate.successful - sum(cell.success for cell in in_doubt)
     return Audit(
         rehearsal=candidate.rehearsal,

@@ -1,29 +1,39 @@
-"""Published results, from our own table or from FrontierHarness's eval-data.json."""
+"""Published results: our own tables, FrontierHarness's eval-data.json, and Arena's lite.json."""
 
 import csv
 import json
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
-from attrs import asdict
+from attrs import asdict, evolve, field, frozen
 
 from fhbuild.errors import ConfigError
 from fhbuild.evidence.recorded import status_of
-from fhbuild.records.benchmark import Benchmark, Pinned
-from fhbuild.records.results import Baseline, Cell
-from fhbuild.records.values import amount, count, table, tables, text
-from fhbuild.scoring.aggregate import aggregate
+from fhbuild.evidence.spreadsheet import read_table
+from fhbuild.records.benchmark import Benchmark, Pinned, Scoring, is_same_model
+from fhbuild.records.results import Baseline, BoardRow, Cell, Scores
+from fhbuild.records.values import Json, amount, count, table, tables, text
+from fhbuild.scoring.aggregate import aggregate, per_pass
 from fhbuild.store.content import read_text
 
-Row = dict[str, Any]
 _NOT_IN_CELLS = (
     *("mean_input_tokens", "mean_output_tokens", "input_tokens_coverage", "output_tokens_coverage"),
     "cache_hit_rate_normalized",
 )
-_NUMBERS = {*_NOT_IN_CELLS, "termination_anomalies", "cost_first_cold_usd", "duration_seconds", "turns"}
+_CELL_NUMBERS = {
+    *(*_NOT_IN_CELLS, "termination_anomalies", "cost_first_cold_usd", "duration_seconds", "turns"),
+    *("attempt", "cost_usd", "input_tokens", "cached_input_tokens"),
+}
+_BOARD_NUMBERS = (
+    *("scored", "successful", "pass_rate", "cost_per_task", "cost_per_pass", "time_per_task", "time_per_pass"),
+    "cache_hit_rate",
+)
 _STATUSES = ("success", "failure", "timeout", "infra_invalid", "missing")
+_ARENA_STATUSES = _STATUSES[:4]
+_ARENA_RULINGS = {1: "looked its solution up"}
+_POOLED = "all"
 LABELS = {
     "claude-code": "Claude Code",
     "codex": "Codex",
@@ -41,73 +51,164 @@ LABELS = {
 """eval-data.json has none."""
 
 
-def read_baselines(benchmark: Benchmark) -> tuple[Baseline, ...]:
-    """In the file's order."""
+@frozen
+class _Published:
+    """A file has cells or boards. Both are by model, in the file's order, and None is no model or all of them."""
+
+    baselines: dict[str | None, list[Baseline]] = field(factory=dict)
+    boards: dict[str | None, list[BoardRow]] = field(factory=dict)
+
+
+def read_baselines(benchmark: Benchmark, model: str | None = None) -> tuple[Baseline, ...]:
+    """Those with a cell for each trial, in the file's order. Of a file with several models, those of `model`."""
+    found = _published(benchmark).baselines
+    return tuple(next((own for name, own in found.items() if name is None or is_same_model(name, model)), ()))
+
+
+def read_boards(benchmark: Benchmark) -> dict[str | None, list[BoardRow]]:
+    """By model, unranked and in the file's order. None is all models pooled."""
+    return _published(benchmark).boards
+
+
+def board_row(scores: Scores, version: str | None = None) -> BoardRow:
+    return BoardRow(
+        name=scores.name,
+        label=scores.label,
+        version=version,
+        scored=scores.completed,
+        successful=scores.successful,
+        pass_rate=scores.pass_rate,
+        pass_rate_interval=scores.pass_rate_interval,
+        cost_per_task=scores.cost_per_task,
+        cost_per_pass=scores.cost_per_pass,
+        time_per_task=scores.time_per_task,
+        time_per_pass=scores.time_per_pass,
+        cache_hit_rate=scores.cache_hit_rate,
+        cost_is_lower_bound=scores.display_cost_is_lower_bound,
+    )
+
+
+def _published(benchmark: Benchmark) -> _Published:
     pinned = benchmark.baselines
-    return _read(pinned, pinned.path) if pinned and pinned.path else ()
+    return _read(pinned, pinned.path, benchmark.task_ids, benchmark.scoring) if pinned and pinned.path else _Published()
 
 
 @lru_cache(maxsize=4)
-def _read(_content: Pinned, path: Path) -> tuple[Baseline, ...]:
+def _read(_content: Pinned, path: Path, task_ids: tuple[str, ...], scoring: Scoring) -> _Published:
     content = read_text(path)
     try:
-        harnesses = _from_json(content) if content.lstrip().startswith("{") else _from_table(content)
-        if not harnesses or not all(text(harness.get("name")) for harness in harnesses):
-            raise ValueError("it must list at least one harness, each with a name")
-        return tuple(map(_baseline, harnesses))
+        if content.lstrip().startswith("{"):
+            document = table(json.loads(content))
+            harnesses = _from_arena(document) if "trial_fields" in document else tables(document.get("harnesses"))
+        elif (rows := read_table(content, ("harness", "task", "status"), _CELL_NUMBERS)) is not None:
+            harnesses = _from_cells(rows)
+        elif rows := read_table(content, ("model", "harness", "cache_hit_rate"), _BOARD_NUMBERS):
+            return _Published(boards=_from_boards(rows))
+        else:
+            raise ValueError("no row names the columns harness, task and status")
+        return _scored(harnesses, task_ids, scoring)
     except (ValueError, csv.Error, RecursionError) as error:
         raise ConfigError(
-            f"{path} cannot be read as results ({error}); see docs/accounting.md for the formats"
+            f"{path} cannot be read as results ({error}); see docs/benchmarks.md for the formats"
         ) from None
 
 
-def _from_json(content: str) -> list[Row]:
-    return tables(table(json.loads(content)).get("harnesses"))
-
-
-def _from_table(content: str) -> list[Row]:
-    """A row with no task is about the harness. Lines that start with # are comments."""
-    lines = [line for line in content.splitlines() if line.strip(",;\t ") and not line.lstrip('"').startswith("#")]
-    header = [name.strip().lower() for name in next(csv.reader(lines), [])]
-    if not {"harness", "task", "status"} <= set(header):
-        raise ValueError("its first row must name the columns harness, task and status, with commas between them")
-    harnesses: dict[str, Row] = defaultdict(lambda: {"task_details": []})
-    for line, values in zip(lines[1:], csv.reader(lines[1:]), strict=True):
-        if any(values[len(header) :]):
-            raise ValueError(f"{line[:80]!r} has more values than there are columns")
-        row = {name: _value(name, value.strip()) for name, value in zip(header, values, strict=False) if value.strip()}
-        harness = harnesses[row.get("harness", "")]
-        harness["name"] = row.get("harness")
-        if "task" in row:
-            if (status := row.get("status", "")).lower() not in _STATUSES:
-                raise ValueError(f"status is {status[:40]!r}, which is none of {', '.join(_STATUSES)}")
-            harness["task_details"].append(row | {"id": row["task"]})
-            harness |= {key: row[key] for key in ("label", "version") if key in row}
-        else:
+def _from_cells(rows: list[Json]) -> list[Json]:
+    """A row with no task is about the harness."""
+    harnesses: dict[tuple[str, str], Json] = {}
+    for row in rows:
+        if "harness" not in row:
+            raise ValueError(f"line {row['line']} names no harness")
+        key = (row["harness"].casefold(), row.get("model", "").casefold())
+        harness = harnesses.setdefault(key, {"name": row["harness"], "model": row.get("model"), "task_details": []})
+        if "task" not in row:
+            if "status" in row:
+                raise ValueError(f"line {row['line']} has a status and no task")
             harness |= row
+            continue
+        written = row.get("status", "")
+        if (status := written.lower().replace(" ", "_")) not in _STATUSES:
+            raise ValueError(f"line {row['line']}: status is {written[:40]!r}, which is none of {', '.join(_STATUSES)}")
+        harness["task_details"].append(row | {"id": row["task"], "status": status})
+        harness |= {key: row[key] for key in ("label", "version") if key in row}
     return list(harnesses.values())
 
 
-def _value(column: str, value: str) -> Any:
-    if column not in _NUMBERS:
-        return value
-    try:
-        if (found := amount(float(value))) is not None:
-            return found
-    except ValueError:
-        pass
-    raise ValueError(f"{column} is {value[:40]!r}; write a plain number such as 0.25, or leave it empty")
+def _from_boards(rows: list[Json]) -> dict[str | None, list[BoardRow]]:
+    """A harness's label and version need be in only one of its rows."""
+    about = {(row.get("harness"), key): row[key] for row in rows for key in ("label", "version") if key in row}
+    boards = defaultdict(list)
+    for row in rows:
+        name, scored, passes = row.get("harness"), count(row.get("scored")), count(row.get("successful"))
+        rate = passes / scored if scored and passes is not None else row.get("pass_rate")
+        if name is None or "model" not in row or rate is None or rate > 1:
+            raise ValueError(f"line {row['line']} needs a model, a harness, and a pass_rate or successful of scored")
+        figures: Json = {}
+        for measure in ("cost", "time"):
+            of_task, of_pass = row.get(f"{measure}_per_task"), row.get(f"{measure}_per_pass")
+            figures[f"{measure}_per_task"] = of_pass * rate if of_task is None and of_pass is not None else of_task
+            figures[f"{measure}_per_pass"] = per_pass(of_task, rate) if of_pass is None else of_pass
+        boards[None if row["model"].lower() == _POOLED else row["model"].lower()].append(
+            BoardRow(
+                name=name,
+                label=about.get((name, "label")) or name,
+                version=about.get((name, "version")),
+                scored=scored,
+                successful=passes,
+                pass_rate=rate,
+                cache_hit_rate=row.get("cache_hit_rate"),
+                **figures,
+            )
+        )
+    return dict(boards)
 
 
-def _cell(row: Row) -> Cell:
-    task_id = text(row.get("id"))
-    if task_id is None:
+def _from_arena(document: Json) -> list[Json]:
+    """Its trials are rows of values, and name a task, a harness, a model and an outcome by its place in a list."""
+    fields, trials = document["trial_fields"], document.get("trials")
+    if not (isinstance(fields, list) and isinstance(trials, list) and all(isinstance(row, list) for row in trials)):
+        raise ValueError("trial_fields must be a list, and trials a list of lists")
+    harnesses: dict[tuple[int, int], Json] = {}
+    for values in trials:
+        row = dict(zip(map(str, fields), values, strict=True))
+        task, harness, model = (
+            _listed(document.get(name), row, key)
+            for name, key in (("tasks", "task"), ("harnesses", "harness"), ("models", "model"))
+        )
+        status, flag = _listed(_ARENA_STATUSES, row, "outcome")["id"], count(row.get("flag", row.get("lookup")))
+        is_ruled = status == "success" and flag
+        about = {**harness, "name": harness["id"], "model": model["id"], "task_details": []}
+        harnesses.setdefault((row["harness"], row["model"]), about)["task_details"].append(
+            {
+                **row,
+                "id": task["id"],
+                "status": "failure" if is_ruled else status,
+                "ruling": _ARENA_RULINGS.get(flag or 0, "reward hacking") if is_ruled else None,
+                "cached_input_tokens": row.get("cached_tokens"),
+                "duration_seconds": row.get("run_seconds"),
+            }
+        )
+    return [harness for _, harness in sorted(harnesses.items())]
+
+
+def _listed(choices: object, row: Json, key: str) -> Json:
+    place = row.get(key)
+    if not (isinstance(choices, list | tuple) and type(place) is int and 0 <= place < len(choices)):
+        raise ValueError(f"a trial's {key} is {place!r:.40}, which is no place in its list")
+    entry = table(choices[place])
+    return entry | {"id": text(choices[place]) or text(entry.get("id")) or text(entry.get("name"))}
+
+
+def _cell(row: Json, spellings: dict[str, str], scoring: Scoring) -> Cell:
+    written = text(row.get("id"))
+    if written is None:
         raise ValueError("a cell has no id")
-    is_missing = str(row.get("status")).lower() == "missing"
-    status = "missing" if is_missing else status_of(row.get("status"), row.get("success"))
-    return Cell(
+    task_id, word = spellings.get(written.casefold(), written), str(row.get("status")).lower()
+    status = "missing" if word == "missing" else status_of(word if row.get("status") else None, row.get("success"))
+    cell = Cell(
         id=task_id,
         title=text(row.get("title")) or task_id.rpartition("/")[2],
+        attempt=count(row.get("attempt")) or 1,
         status=status,
         success=status == "success",
         included_in_efficiency=status == "success",
@@ -115,15 +216,56 @@ def _cell(row: Row) -> Cell:
         duration_seconds=amount(row.get("duration_seconds")),
         turns=count(row.get("turns")),
         cache_hit_rate_normalized=amount(row.get("cache_hit_rate_normalized")),
+        timeout_scope="agent" if word == "timeout" else None,
+        scoring=scoring,
+    )
+    if scoring == "frontier-v1":
+        return cell
+    return evolve(
+        cell,
+        cost_usd=amount(row.get("cost_usd")),
+        input_tokens=count(row.get("input_tokens")),
+        cached_input_tokens=count(row.get("cached_input_tokens")),
+        ruling=text(row.get("ruling")),
     )
 
 
-def _baseline(harness: Row) -> Baseline:
+def _scored(harnesses: list[Json], task_ids: tuple[str, ...], scoring: Scoring) -> _Published:
+    if not harnesses or not all(text(harness.get("name")) for harness in harnesses):
+        raise ValueError("it must list at least one harness, each with a name")
+    spellings = {spelling.casefold(): name for name in task_ids for spelling in (name.rpartition("/")[2], name)}
+    baselines: dict[str | None, list[Baseline]] = defaultdict(list)
+    for harness in harnesses:
+        cells = [_cell(row, spellings, scoring) for row in tables(harness.get("task_details"))]
+        baselines[text(harness.get("model"))].append(_baseline(harness, cells, scoring))
+    if scoring == "frontier-v1":
+        if len(baselines) > 1:
+            raise ValueError("it has several models, which only benchmark.scoring=frontier-v1.1 tells apart")
+        return _Published({None: next(iter(baselines.values()))})
+    boards = {model: [board_row(each, each.version) for each in own] for model, own in baselines.items()}
+    by_harness = defaultdict(list)
+    for baseline in (baseline for own in baselines.values() for baseline in own):
+        by_harness[baseline.name].append(baseline)
+    return _Published(
+        dict(baselines), boards | {None: [pooled_row(own, own[0].version) for own in by_harness.values()]}
+    )
+
+
+def pooled_row(runs: Sequence[Scores], version: str | None) -> BoardRow:
+    """A task's mean is over its trials with every model at once."""
+    cells = [cell for run in runs for cell in run.all_cells]
+    return board_row(aggregate(cells, name=runs[0].name, label=runs[0].label, scoring="frontier-v1.1"), version)
+
+
+def _baseline(harness: Json, cells: list[Cell], scoring: Scoring) -> Baseline:
     """Whatever the cells give is computed from them, by the candidate's own rules."""
-    name, cells = str(harness["name"]), [_cell(row) for row in tables(harness.get("task_details"))]
+    name = str(harness["name"])
     if not cells:
         raise ValueError(f"{name} has no task")
-    scores = aggregate(cells, name=name, label=text(harness.get("label")) or LABELS.get(name, name))
-    given: Row = {key: value for key in _NOT_IN_CELLS if (value := amount(harness.get(key))) is not None}
-    anomalies: Row = {"termination_anomalies": count(harness.get("termination_anomalies"))}
+    if scoring == "frontier-v1.1":  # An invalid trial that was run again has no place beside its valid one.
+        redone = {(cell.id, cell.attempt) for cell in cells if cell.is_valid}
+        cells = [cell for cell in cells if cell.is_valid or (cell.id, cell.attempt) not in redone]
+    scores = aggregate(cells, name=name, label=text(harness.get("label")) or LABELS.get(name, name), scoring=scoring)
+    given: Json = {key: value for key in _NOT_IN_CELLS if (value := amount(harness.get(key))) is not None}
+    anomalies: Json = {"termination_anomalies": count(harness.get("termination_anomalies"))}
     return Baseline(**asdict(scores, recurse=False) | given | anomalies, version=text(harness.get("version")))

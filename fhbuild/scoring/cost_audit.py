@@ -50,7 +50,7 @@ def _task_cost(result: TrialResult) -> TaskCost:
         requests=result.requests,
         usage_calls=result.usage_calls,
         missing_usage=missing,
-        usage_complete=result.cost_first_cold_usd is not None or (missing == 0 and bool(result.usage_observed)),
+        usage_complete=result.complete_cost_usd is not None or (missing == 0 and bool(result.usage_observed)),
         observed_input_tokens=usage.input_tokens,
         observed_cached_input_tokens=usage.cached_tokens,
         observed_output_tokens=usage.output_tokens,

@@ -2,7 +2,7 @@
 
 from attrs import evolve
 
-from fhbuild.evidence.usage import Metering, normalized_cache_rate
+from fhbuild.evidence.usage import Metering, normalized_cache_rate, overcounted_cache
 from fhbuild.records.benchmark import PriceTable
 from fhbuild.records.convert import unstructure
 from fhbuild.records.ledger import Usage
@@ -45,7 +45,20 @@ def _first_cold_cost(metering: Metering, model: str | None, prices: PriceTable) 
 def _why_unpriced(metering: Metering, has_rates: bool) -> str:
     if not has_rates:
         return "model_not_in_price_table"
+    if metering.problem:
+        return "usage_does_not_add_up"
     return "calls_without_usage" if metering.log and metering.log.requests else "usage_not_recorded"
+
+
+def with_logged_writes(metering: Metering, model: str | None, prices: PriceTable) -> Metering:
+    """Only where they have a price of their own: elsewhere the totals stay as FrontierHarness has them."""
+    rates, totals = prices.rates_for(model), evolve(metering.totals, cache_write_tokens=metering.logged_writes)
+    if not (metering.logged_writes and rates and rates.cache_write != rates.fresh_input):
+        return metering
+    if metering.totals.cache_write_tokens or overcounted_cache(totals):
+        return metering
+    observed = metering.observed and totals
+    return evolve(metering, totals=totals, observed=observed, corrections=(*metering.corrections, "cache_writes"))
 
 
 def priced(result: TrialResult, metering: Metering, reported_cost: float | None, prices: PriceTable) -> TrialResult:

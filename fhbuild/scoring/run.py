@@ -1,39 +1,46 @@
 """Scoring a whole run. It is only read."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
 from attrs import asdict, evolve, fields_dict
 
 from fhbuild.errors import EvidenceError
-from fhbuild.evidence.files import Unreadable, read_object
 from fhbuild.evidence.layout import Layout, read_layout
 from fhbuild.evidence.usage import known_sum
 from fhbuild.formatting import one_line
 from fhbuild.harness import readable_config
-from fhbuild.records.benchmark import Benchmark
+from fhbuild.records.benchmark import Benchmark, is_same_model, model_id
 from fhbuild.records.manifest import Manifest
 from fhbuild.records.results import (
     COST_AUDIT,
+    BoardRow,
     Candidate,
     Cell,
     EarlierTry,
-    Flag,
     RunFacts,
     ScoredRun,
     ScoredTrial,
     TrialResult,
+    counted,
 )
-from fhbuild.records.values import text
+from fhbuild.records.values import Json, text
 from fhbuild.scoring.aggregate import aggregate
 from fhbuild.scoring.audit import audit, checkpoint_of
+from fhbuild.scoring.baselines import board_row
 from fhbuild.scoring.cost_audit import cost_audit, supplied_rows, with_supplied
-from fhbuild.scoring.select import StandingTries, select
-from fhbuild.scoring.tools import tool_flags, with_denied_calls
+from fhbuild.scoring.departures import departures_of
+from fhbuild.scoring.rules import by_list_prices, ruled, rulings_on
+from fhbuild.scoring.select import select
+from fhbuild.scoring.tools import with_denied_calls
 from fhbuild.scoring.tries import Tries, read_tries
+from fhbuild.store.runs import CHECKS
 
+Amend = Callable[[list[ScoredTrial]], list[ScoredTrial]]
+"""Gives tries the scores that an earlier release gave them, so that its figures can be checked."""
 _CELL_FIELDS = tuple(fields_dict(Cell))
+_cell_values = attrgetter(*_CELL_FIELDS)
 
 
 def score_run(
@@ -43,68 +50,118 @@ def score_run(
     variant_id: str = "",
     label: str | None = None,
     manifest: Manifest | None = None,
+    amend: Amend | None = None,
 ) -> ScoredRun:
-    """Of any run or job folder. Only a control can make it `comparable`, and none is known here."""
+    """Of any run or job folder. Under `frontier-v1` only a control can make it `comparable`, and none is known here."""
     layout = read_layout(folder, manifest)
     tries = read_tries(layout, benchmark)
+    if amend:
+        tries.current, tries.set_aside = amend(tries.current), amend(tries.set_aside)
     if not tries.current and layout.manifest is None:
         cause = tries.unreadable[0].quote if tries.unreadable else "no trials/*/trial.json and no trials/*/jobs"
         raise EvidenceError(f"{folder} holds no trial that can be read ({cause}); name a run that has trials")
-    task_ids, is_on_benchmark = _expected(layout, tries, benchmark)
-    selection = select((trial.result for trial in tries.current), set(task_ids), layout.facts.harness)
-    supplied = _supplied_audit(layout, tries)
+    task_ids, is_on_benchmark = _expected_tasks(layout, tries, benchmark)
+    # In our own runs the first of these files is derived, and never read.
+    supplied = tries.beside(layout, COST_AUDIT) if layout.facts.kind == "upstream" else {}
+    checks = tries.beside(layout, CHECKS) if layout.manifest else {}
     config = readable_config(layout.facts.harness_config)
     trials = {str(trial.result.evidence): with_denied_calls(trial, config) for trial in tries.current + tries.set_aside}
-    standing = [evolve(trials[str(each.evidence)], result=each) for each in _standing(selection, task_ids, supplied)]
+    selection = select((trial.result for trial in tries.current), set(task_ids), layout.facts.harness, benchmark)
+    _refuse_several_models(folder, selection.chosen.values(), benchmark)
+    results = _by_the_rules(selection.chosen.values(), task_ids, layout.facts, benchmark, supplied)
+    standing = [_with_result(trials[str(result.evidence)], result) for result in results]
     trials |= {str(trial.result.evidence): trial for trial in standing}
-    candidate = _candidate(layout, benchmark, task_ids, selection.left_out, standing, tries.set_aside)
-    candidate = evolve(
-        candidate,
-        variant_id=variant_id,
-        label=label or candidate.label,
-        benchmark=benchmark.name if is_on_benchmark else None,
-    )
-    headline = [trial.result for trial in standing if trial.result.attempt == 1]
-    findings = audit(candidate, standing, [*tries.unreadable, *tool_flags(candidate.harness_config, standing)])
-    return ScoredRun(
-        candidate=candidate, cost_audit=cost_audit(candidate, headline, supplied), audit=findings, trials=trials
-    )
+    earlier = [(trial.result, trial.result.error or "set aside") for trial in tries.set_aside] + selection.left_out
+    cells = list(_cells(results, task_ids, layout.manifest, benchmark, is_on_benchmark))
+    candidate = _candidate(layout, benchmark, cells, standing, earlier, label)
+    candidate = evolve(candidate, variant_id=variant_id, benchmark=benchmark.name if is_on_benchmark else None)
+    if benchmark.scoring == "frontier-v1.1":
+        departures = departures_of(candidate, layout.manifest, benchmark)
+        candidate = evolve(
+            candidate, departures=departures, comparable=not departures, before_rulings=_before_rulings(candidate)
+        )
+    findings = audit(candidate, benchmark, standing, [result for result, _ in earlier], checks, tries.unreadable)
+    costs = cost_audit(candidate, counted(results, benchmark.scoring), supplied)
+    return ScoredRun(candidate=candidate, cost_audit=costs, audit=findings, trials=trials)
 
 
-def _expected(layout: Layout, tries: Tries, benchmark: Benchmark) -> tuple[Sequence[str], bool]:
+def _expected_tasks(layout: Layout, tries: Tries, benchmark: Benchmark) -> tuple[Sequence[str], bool]:
     """The benchmark's tasks for a run of them, or of a subset; for any other run, its own."""
     listed, found = set(benchmark.task_ids), sorted({trial.result.id for trial in tries.current})
+    own = [task.id for task in layout.manifest.tasks] if layout.manifest else found
     if layout.manifest:
-        own = [task.id for task in layout.manifest.tasks]
         is_on_benchmark = listed.issuperset(own)
+    elif layout.facts.kind == "upstream":
+        is_on_benchmark = not listed.isdisjoint(own)
+    elif benchmark.scoring == "frontier-v1":  # That is the default, so a job may have nothing to do with it.
+        is_on_benchmark = listed == set(own)
     else:
-        own = found
-        is_on_benchmark = listed == set(own) if layout.facts.kind == "job" else not listed.isdisjoint(own)
+        is_on_benchmark = listed.issubset(own) or listed.issuperset(own)
     return benchmark.task_ids if is_on_benchmark else own, is_on_benchmark
 
 
-def _standing(selection: StandingTries, task_ids: Sequence[str], supplied: dict[str, Any]) -> list[TrialResult]:
-    """The try of each cell, by attempt and then in the tasks' order."""
+def _refuse_several_models(folder: Path, results: Iterable[TrialResult], benchmark: Benchmark) -> None:
+    aliases = benchmark.prices.aliases
+    distinct: dict[str, str] = {}
+    for model in sorted({result.model for result in results if result.model}):
+        name = aliases.get(model_id(model), model)
+        if not any(is_same_model(name, other) for other in distinct):
+            distinct[name] = model
+    if len(distinct) > 1:
+        names = one_line(", ".join(distinct.values()))
+        raise EvidenceError(f"{folder} holds trials of several models ({names}); give each a folder of its own")
+
+
+def _by_the_rules(
+    chosen: Iterable[TrialResult], task_ids: Sequence[str], facts: RunFacts, benchmark: Benchmark, supplied: Json
+) -> list[TrialResult]:
+    """Each trial's try as the benchmark counts it, by attempt and then in the tasks' order."""
     rows, place = supplied_rows(supplied), {task_id: index for index, task_id in enumerate(task_ids)}
-    chosen = sorted(selection.chosen.values(), key=lambda result: (result.attempt, place[result.id]))
-    return [with_supplied(result, rows.get(result.id, {})) if result.attempt == 1 else result for result in chosen]
+    ordered = sorted(chosen, key=lambda result: (result.attempt, place[result.id]))
+    results = [with_supplied(result, rows.get(result.id, {})) if result.attempt == 1 else result for result in ordered]
+    if benchmark.scoring == "frontier-v1":
+        return results
+    rulings = rulings_on(facts, benchmark)
+    return [ruled(by_list_prices(result), rulings.get((result.id, result.attempt))) for result in results]
 
 
-def _supplied_audit(layout: Layout, tries: Tries) -> dict[str, Any]:
-    """In our own runs that file is derived, and never read."""
-    try:
-        return (read_object(layout.folder / COST_AUDIT) if layout.facts.kind == "upstream" else None) or {}
-    except Unreadable as error:
-        quote = one_line(f"{COST_AUDIT}: {error.cause}")
-        tries.unreadable.append(Flag(kind="unreadable", summary="A file cannot be read", quote=quote, file=COST_AUDIT))
-        return {}
+def _with_result(trial: ScoredTrial, result: TrialResult) -> ScoredTrial:
+    return trial if trial.result is result else evolve(trial, result=result)
 
 
-def _cell(results: dict[tuple[str, int], TrialResult], task_id: str, attempt: int) -> Cell:
-    result = results.get((task_id, attempt))
-    if result is None:
-        return Cell(id=task_id, attempt=attempt, status="missing")
-    return Cell(**{name: getattr(result, name) for name in _CELL_FIELDS})
+def cell_of(result: Cell) -> Cell:
+    return Cell(**dict(zip(_CELL_FIELDS, _cell_values(result), strict=True)))
+
+
+def _cells(
+    results: Sequence[TrialResult],
+    task_ids: Sequence[str],
+    manifest: Manifest | None,
+    benchmark: Benchmark,
+    is_on_benchmark: bool,
+) -> Iterator[Cell]:
+    """Attempt 1 of every task, then each later one that was made, planned, or asked for by the benchmark."""
+    found = {(result.id, result.attempt): result for result in results}
+    later = {key for key in found if key[1] != 1}
+    if manifest:
+        later |= {(task.id, attempt) for task in manifest.tasks for attempt in range(2, manifest.attempts + 1)}
+    if is_on_benchmark:
+        later |= {(task, attempt) for task in task_ids for attempt in range(2, (benchmark.requires.attempts or 1) + 1)}
+    for task, attempt in (*((task, 1) for task in task_ids), *sorted(later)):
+        result = found.get((task, attempt))
+        yield cell_of(result) if result else Cell(id=task, attempt=attempt, status="missing", scoring=benchmark.scoring)
+
+
+def _before_rulings(candidate: Candidate) -> BoardRow | None:
+    if not any(cell.ruling for cell in candidate.all_cells):
+        return None
+    cells = [evolve(cell, status="success", success=True) if cell.ruling else cell for cell in candidate.all_cells]
+    scores = aggregate(cells, name=candidate.name, label=candidate.label, scoring=candidate.scoring)
+    return board_row(scores, candidate.run.version)
+
+
+def _spent_usd(result: TrialResult) -> float | None:
+    return result.observed_cost_usd if result.cost_usd is None else result.cost_usd
 
 
 def _earlier(result: TrialResult, reason: str) -> EarlierTry:
@@ -114,19 +171,24 @@ def _earlier(result: TrialResult, reason: str) -> EarlierTry:
         status=result.status,
         evidence=str(result.evidence),
         reason=one_line(reason),
-        spent_usd=result.observed_cost_usd if result.cost_usd is None else result.cost_usd,
+        spent_usd=_spent_usd(result),
     )
 
 
 def _facts(layout: Layout, standing: Sequence[ScoredTrial]) -> RunFacts:
     provisioning = next((trial.provisioning for trial in standing if trial.provisioning), {})
     valid = [trial for trial in standing if trial.result.is_valid]
+
+    def distinct(values: Iterable[str | None]) -> tuple[str, ...]:
+        return tuple(sorted(filter(None, set(values))))
+
     return evolve(
         layout.facts,
         provisioning=provisioning,
         topology=layout.facts.topology or text(provisioning.get("harness_topology")),
-        checkpoints=tuple(sorted(filter(None, {checkpoint_of(trial) for trial in valid}))),
-        networks=tuple(sorted(filter(None, {trial.network for trial in valid}))),
+        checkpoints=distinct(map(checkpoint_of, valid)),
+        networks=distinct(trial.network for trial in valid),
+        translators=distinct(trial.translator for trial in valid),
         root_file_systems={trial.result.id: trial.root_fs for trial in reversed(valid) if trial.root_fs},
     )
 
@@ -134,28 +196,25 @@ def _facts(layout: Layout, standing: Sequence[ScoredTrial]) -> RunFacts:
 def _candidate(
     layout: Layout,
     benchmark: Benchmark,
-    task_ids: Sequence[str],
-    left_out: Sequence[tuple[TrialResult, str]],
+    cells: Sequence[Cell],
     standing: Sequence[ScoredTrial],
-    set_aside: Sequence[ScoredTrial],
+    earlier: Sequence[tuple[TrialResult, str]],
+    label: str | None,
 ) -> Candidate:
     facts, manifest = _facts(layout, standing), layout.manifest
-    label = manifest.harness.label or f"{facts.harness} {facts.version}" if manifest else facts.harness
-    results = {(trial.result.id, trial.result.attempt): trial.result for trial in standing}
-    scores = aggregate([_cell(results, task_id, 1) for task_id in task_ids], name=facts.harness, label=label)
-    planned = {(task.id, n) for task in manifest.tasks for n in range(2, manifest.attempts + 1)} if manifest else set()
-    later = sorted(key for key in planned | set(results) if key[1] != 1)
-    earlier = [_earlier(trial.result, trial.result.error or "set aside") for trial in set_aside]
-    earlier += [_earlier(result, reason) for result, reason in left_out]
-    headline = [trial.result for trial in standing if trial.result.attempt == 1]
-    side_calls = sum(result.side_calls for result in headline)
+    own_label = manifest.harness.label or f"{facts.harness} {facts.version}" if manifest else facts.harness
+    scores = aggregate(cells, name=facts.harness, label=label or own_label, scoring=benchmark.scoring)
+    results = [trial.result for trial in standing]
+    scored, every_try = counted(results, benchmark.scoring), results + [result for result, _ in earlier]
+    side_calls = sum(result.side_calls for result in scored)
+    attempts_counted = manifest.attempts if manifest and benchmark.scoring == "frontier-v1.1" else 1
 
     def with_side_calls(name: str) -> float | None:
-        costs = (getattr(result, name if result.side_calls else "observed_cost_usd") for result in headline)
+        costs = (getattr(result, name if result.side_calls else "observed_cost_usd") for result in scored)
         return known_sum(costs) if side_calls else None
 
     return Candidate(
-        **asdict(evolve(scores, later_attempts=tuple(_cell(results, *key) for key in later)), recurse=False),
+        **asdict(scores, recurse=False),
         model=facts.model,
         provider=facts.provider,
         egress_policy=facts.egress_policy,
@@ -169,13 +228,15 @@ def _candidate(
         benchmark=None,
         price_table=benchmark.prices.version,
         prices_overridden=benchmark.prices_overridden,
-        unchecked=sum(result.unchecked for result in headline),
+        unchecked=sum(result.unchecked for result in scored),
         side_calls=side_calls,
         wire_cost_usd=with_side_calls("wire_cost_usd"),
         main_cost_usd=with_side_calls("main_cost_usd"),
         run=facts,
-        planned=len(manifest.tasks) if manifest else len(task_ids),
-        attempts=max((attempt for _, attempt in later), default=1),
-        earlier_tries=tuple(earlier),
-        earlier_tries_spent_usd=known_sum(each.spent_usd for each in earlier),
+        planned=len(manifest.tasks) * attempts_counted if manifest else scores.expected,
+        attempts=max(cell.attempt for cell in cells),
+        earlier_tries=tuple(_earlier(*each) for each in earlier),
+        earlier_tries_spent_usd=known_sum(_spent_usd(result) for result, _ in earlier),
+        spent_usd=known_sum(map(_spent_usd, every_try)),
+        spent_is_lower_bound=any(each.cost_usd is None and (each.requests or each.is_valid) for each in every_try),
     )

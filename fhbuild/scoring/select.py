@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 
 from attrs import frozen
 
+from fhbuild.records.benchmark import Benchmark
 from fhbuild.records.results import TrialResult
 
 
@@ -16,7 +17,7 @@ class StandingTries:
     """With the reason."""
 
 
-def _why_left_out(result: TrialResult, task_ids: Collection[str], harness: str) -> str | None:
+def _why_left_out(result: TrialResult, task_ids: Collection[str], harness: str, most: int | None) -> str | None:
     label = (result.label or "").lower()
     if result.id not in task_ids:
         return "not a task of the benchmark"
@@ -24,14 +25,18 @@ def _why_left_out(result: TrialResult, task_ids: Collection[str], harness: str) 
         return f"labelled {result.label}"
     if result.harness not in (None, harness):
         return f"made by {result.harness}"
+    if most and result.attempt > most and not result.is_valid:
+        return result.error or "invalid, and run again"
     return None
 
 
-def select(results: Iterable[TrialResult], task_ids: Collection[str], harness: str) -> StandingTries:
+def select(
+    results: Iterable[TrialResult], task_ids: Collection[str], harness: str, benchmark: Benchmark
+) -> StandingTries:
     """The earliest valid try, else the latest."""
     tries, selection = defaultdict(list), StandingTries({}, [])
     for result in sorted(results, key=lambda result: (result.started_at or "", result.run_id or "")):
-        if reason := _why_left_out(result, task_ids, harness):
+        if reason := _why_left_out(result, task_ids, harness, benchmark.requires.attempts):
             selection.left_out.append((result, reason))
         else:
             tries[result.id, result.attempt].append(result)

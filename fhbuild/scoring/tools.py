@@ -54,10 +54,8 @@ def with_denied_calls(trial: ScoredTrial, config: HarnessConfig | None) -> Score
     first: dict[str, ToolCall] = {}
     for call in trial.calls if trial.result.calls_source == "ledger" else ():
         for wanted in call.tool_calls:
-            if wanted.name not in call.tools_offered or (declared and wanted.name not in declared):
+            # The first release's ledgers name a built-in tool's call after its item, as in local_shell_call.
+            names = (wanted.name, wanted.name.removesuffix("_call"))
+            if not any(name in call.tools_offered and (name in declared or not declared) for name in names):
                 first.setdefault(wanted.name, wanted)
     return evolve(trial, denied_calls=tuple(first.values())) if first else trial
-
-
-def denied_calls(trial: ScoredTrial, config: HarnessConfig | None) -> tuple[ToolCall, ...]:
-    return trial.denied_calls

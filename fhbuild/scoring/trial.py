@@ -1,5 +1,6 @@
 """Scoring one try from its raw evidence."""
 
+import json
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -8,6 +9,7 @@ from typing import TypeVar
 
 from attrs import evolve
 
+from fhbuild.evidence.atif import atif_document
 from fhbuild.evidence.files import Unreadable, is_folder, read_ends, read_object, regular_files
 from fhbuild.evidence.ledger import Ledger, read_ledger, read_refused_hosts
 from fhbuild.evidence.recorded import blank, read_completion, read_typed
@@ -16,15 +18,15 @@ from fhbuild.evidence.usage import Metering, from_ledger, from_logs
 from fhbuild.evidence.verifier import Verification, read_verification
 from fhbuild.records.benchmark import Benchmark, PriceTable
 from fhbuild.records.ledger import EGRESS_LOG, LEDGER, Usage
-from fhbuild.records.results import ScoredTrial, TrialResult
-from fhbuild.records.tries import COMPLETION, TRY_RECORD, Completion, TryRecord
-from fhbuild.records.values import seconds_between, storable
+from fhbuild.records.results import Correction, ScoredTrial, TrialResult
+from fhbuild.records.tries import COMPLETION, TRAJECTORY, TRANSCRIPT, TRY_RECORD, Completion, TryRecord
+from fhbuild.records.values import storable
 from fhbuild.records.variant import Variant
 from fhbuild.scoring import flags
-from fhbuild.scoring.classify import Ending, classified, unproven
-from fhbuild.scoring.price import observed_cost, priced
+from fhbuild.scoring.classify import Ending, classified, corrections_of, unproven
+from fhbuild.scoring.price import observed_cost, priced, with_logged_writes
 from fhbuild.scoring.tools import tools_offered
-from fhbuild.store.files import write_json
+from fhbuild.store.files import write_atomically, write_json
 from fhbuild.store.tries import TRIAL
 
 T = TypeVar("T")
@@ -38,12 +40,12 @@ _PULLED_DIGEST = re.compile(r"^Digest: (sha256:[0-9a-f]{64})", re.MULTILINE)
 
 def score_trial(folder: Path, benchmark: Benchmark) -> TrialResult:
     """One of our own tries, at `<run>/<group>/<name>`. Bad evidence makes it invalid, and raises nothing."""
-    return read_own_try(folder, folder.parent.parent, benchmark.prices, folder.name).result
+    return read_own_try(folder, folder.parent.parent, benchmark, folder.name).result
 
 
-def read_own_try(folder: Path, root: Path, prices: PriceTable, fallback_id: str, attempt: int = 1) -> ScoredTrial:
+def read_own_try(folder: Path, root: Path, benchmark: Benchmark, fallback_id: str, attempt: int = 1) -> ScoredTrial:
     """The task and attempt are those of try.json, if it can be read."""
-    reader = TrialReader(folder, root, prices)
+    reader = TrialReader(folder, root, benchmark)
     try:
         record = read_typed(folder / TRY_RECORD, TryRecord)
         if record is None:
@@ -59,14 +61,18 @@ def read_own_try(folder: Path, root: Path, prices: PriceTable, fallback_id: str,
         rehearsal=record.rehearsal,
         started_at=record.created_at,
     )
+    reader.is_check = record.is_check
     return reader.from_jobs(known)
 
 
 class TrialReader:
     """`known` is what was recorded of the try. Raw evidence overrides it."""
 
-    def __init__(self, folder: Path, root: Path, prices: PriceTable) -> None:
-        self._folder, self._root, self._prices = folder, root, prices
+    def __init__(self, folder: Path, root: Path, benchmark: Benchmark) -> None:
+        self._folder, self._root, self._prices, self._scoring = folder, root, benchmark.prices, benchmark.scoring
+        self.is_check = False
+        self._corrections: list[Correction] = []
+        self._closing_error: tuple[Path, str] | None = None
         self._unreadable: list[Unreadable] = []
         self._files: list[Path] = []
         self._completion = Completion()
@@ -128,38 +134,36 @@ class TrialReader:
         is_metered, completion = self._ledger is not None, self._completion
         if trial and not is_metered:
             self._metering = self._from_logs(trial, final)
+        model = known.model
+        if final and not is_metered:
+            model = final.model or final.configured_model or model
+            if final.model is None and final.configured_model:
+                self._corrections.append("configured_model")
+            self._metering = with_logged_writes(self._metering, model, self._prices)
         result = evolve(
             known,
-            model=final.model if final and final.model and not is_metered else known.model,
+            model=model,
             started_at=raw.started_at if raw else known.started_at,
             finished_at=raw.finished_at if raw else None,
             raw_result_path=self._relative(raw.path) if raw else None,
             exit_code=known.exit_code if completion.exit_code is None else completion.exit_code,
         )
         reported_cost = final.reported_cost_usd if final and not is_metered else None
-        result = classified(priced(result, self._metering, reported_cost, self._prices), self._ending(final))
+        ending = Ending(
+            completion=completion,
+            raw=final,
+            is_ours=is_metered,
+            is_used=self._metering.is_used or self.is_check,
+            needs_usage=is_metered or self._scoring == "frontier-v1",
+        )
+        self._corrections += corrections_of(ending)
+        result = classified(priced(result, self._metering, reported_cost, self._prices), ending)
         if final or result.is_valid or completion.abort:
             return result
         problem = f"the runner wrote no {RESULT} for the trial"
         if raw or is_metered:
             return evolve(result, error=problem)
         return unproven(evolve(known, observed_cost_usd=result.observed_cost_usd), problem, _NO_RESULT)
-
-    def _ending(self, final: RunnerResult | None) -> Ending:
-        completion, is_used = self._completion, self._metering.is_used
-        if final is None:
-            # The runner was killed. The worker, or the agent's log, still shows whether the agent had started.
-            has_started = is_used or completion.agent_started_at is not None
-            seconds = completion.duration_seconds if self._ledger else None
-            return Ending(completion=completion, has_started=has_started, is_used=is_used, seconds=seconds)
-        return Ending(
-            completion=completion,
-            reward=final.reward,
-            exception=final.exception,
-            has_started=final.agent_started_at is not None,
-            is_used=is_used,
-            seconds=seconds_between(final.started_at, final.finished_at),
-        )
 
     def _from_logs(self, trial: Path, final: RunnerResult | None) -> Metering:
         from fhbuild.evidence.logs import Logs  # Our own tries never need it.
@@ -168,6 +172,8 @@ class TrialReader:
         logs = Logs(files, part_folders(trial, "agent"))
         metering = from_logs(final.totals if final else Usage(), iter(logs), logs.relay(), was_closed=final is not None)
         self._unreadable += logs.unreadable
+        if not (final and (final.reward or 0) >= 1):
+            self._closing_error = logs.closing_error()
         self._files += logs.used[metering.log.source][:5] if metering.log else []
         return metering
 
@@ -187,6 +193,9 @@ class TrialReader:
             refused_hosts=refused,
             verification=verification,
             unreadable=self._unreadable,
+            usage_problem=self._metering.problem,
+            closing_error=self._closing_error,
+            needs_usage=not self.is_check and self._scoring == "frontier-v1",
             relative=self._relative,
         )
         own = [folder / name for name in _LINKED] + ([trial / RESULT, trial / "agent/harness.log"] if trial else [])
@@ -206,12 +215,22 @@ class TrialReader:
             network=self._completion.network if self._ledger else None,
             root_fs=self._completion.root_fs,
             host_programs=self._completion.host_programs,
+            translator=self._completion.translator,
+            corrections=(*self._corrections, *self._metering.corrections),
             tools_offered=tools_offered(calls) if self._ledger else (),
         )
 
 
 def record_trial(folder: Path, variant: Variant) -> TrialResult:
-    """Score one of our own tries, and write its trial.json."""
-    result = read_own_try(folder, variant.folder, variant.benchmark.prices, folder.name).result
-    write_json(folder / TRIAL, result)
-    return result
+    """Score one of our own tries, and write its trial.json and its trajectory."""
+    trial = read_own_try(folder, variant.folder, variant.benchmark, folder.name)
+    write_json(folder / TRIAL, trial.result)
+    if manifest := variant.manifest:
+        write_trajectory(folder, trial, manifest.harness.name, manifest.harness.version, variant.benchmark.prices)
+    return trial.result
+
+
+def write_trajectory(home: Path, trial: ScoredTrial, harness: str, version: str | None, prices: PriceTable) -> None:
+    """If the try has a transcript."""
+    if os.path.isdir(f"{trial.folder}/{TRANSCRIPT}") and (document := atif_document(trial, harness, version, prices)):
+        write_atomically(home / TRAJECTORY, json.dumps(document, ensure_ascii=False) + "\n")

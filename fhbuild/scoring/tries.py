@@ -8,13 +8,14 @@ from pathlib import Path
 
 from attrs import define, evolve, field
 
-from fhbuild.evidence.files import Unreadable, entries, is_folder, subfolders
+from fhbuild.evidence.files import Unreadable, entries, is_folder, read_object, subfolders
 from fhbuild.evidence.layout import Layout
 from fhbuild.evidence.recorded import blank, read_recorded
 from fhbuild.evidence.runner import read_result, trial_folders
 from fhbuild.formatting import one_line
 from fhbuild.records.benchmark import Benchmark
 from fhbuild.records.results import Flag, ScoredTrial
+from fhbuild.records.values import Json
 from fhbuild.scoring.trial import JOBS, TrialReader, read_own_try
 from fhbuild.store.tries import TRIAL
 
@@ -26,6 +27,14 @@ class Tries:
     """Those under `attempts/`, which are never scored."""
     unreadable: list[Flag] = field(factory=list)
     """Folders that cannot even be told to be a try of some task."""
+
+    def beside(self, layout: Layout, name: str) -> Json:
+        """A file of the run that it can do without: empty if it is absent, and flagged if it cannot be read."""
+        try:
+            return read_object(layout.folder / name) or {}
+        except Unreadable as error:
+            self.unreadable.append(_skipped(error, layout.folder, "A file cannot be read"))
+            return {}
 
 
 def read_tries(layout: Layout, benchmark: Benchmark) -> Tries:
@@ -40,7 +49,7 @@ def read_tries(layout: Layout, benchmark: Benchmark) -> Tries:
         try:
             if layout.manifest:
                 number = int(attempt) if attempt.isdecimal() else 1
-                into.append(read_own_try(folder, root, benchmark.prices, ids.get(slug, slug), number))
+                into.append(read_own_try(folder, root, benchmark, ids.get(slug, slug), number))
             elif trial := _upstream_try(folder, layout, benchmark, ids.get(cell)):
                 into.append(trial)
         except Unreadable as error:
@@ -57,9 +66,9 @@ def read_tries(layout: Layout, benchmark: Benchmark) -> Tries:
     return tries
 
 
-def _skipped(error: Unreadable, root: Path) -> Flag:
+def _skipped(error: Unreadable, root: Path, summary: str = "A trial was skipped") -> Flag:
     file = error.path.relative_to(root).as_posix()
-    return Flag(kind="unreadable", summary="A trial was skipped", quote=one_line(f"{file}: {error.cause}"), file=file)
+    return Flag(kind="unreadable", summary=summary, quote=one_line(f"{file}: {error.cause}"), file=file)
 
 
 def _upstream_try(folder: Path, layout: Layout, benchmark: Benchmark, slug_id: str | None) -> ScoredTrial | None:
@@ -67,7 +76,7 @@ def _upstream_try(folder: Path, layout: Layout, benchmark: Benchmark, slug_id: s
     if known is None and not has_jobs:
         return None
     known = known or blank(slug_id or _id_in_jobs(folder) or folder.name)
-    facts, reader = layout.facts, TrialReader(folder, layout.folder, benchmark.prices)
+    facts, reader = layout.facts, TrialReader(folder, layout.folder, benchmark)
     known = evolve(known, label=known.label or facts.label, model=known.model or facts.model)
     if has_jobs and not known.recovery:
         return reader.from_jobs(known)
@@ -91,7 +100,7 @@ def _job_trials(layout: Layout, benchmark: Benchmark) -> Iterator[ScoredTrial]:
     ids = {stem(folder): result.task_id for folder, result in layout.job if result and result.task_id}
     for folder, result in layout.job:
         known = blank((result and result.task_id) or ids.get(stem(folder), stem(folder)))
-        reader = TrialReader(folder, layout.folder, benchmark.prices)
+        reader = TrialReader(folder, layout.folder, benchmark)
         yield reader.from_trials(evolve(known, model=layout.facts.model), [folder], result)
 
 

@@ -5,24 +5,29 @@ import io
 import json
 import os
 import re
+import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from pathlib import Path, PurePosixPath
 
 from attrs import evolve, field, frozen
 
+import fhbuild
 from fhbuild.compare.controls import comparability_of
 from fhbuild.errors import EvidenceError
-from fhbuild.evidence.files import read_object, subfolders
+from fhbuild.evidence.files import read_object, regular_files, subfolders
 from fhbuild.normalize import normalize
 from fhbuild.records.benchmark import Benchmark, Pinned
 from fhbuild.records.identity import digest, variant_id
-from fhbuild.records.results import DETAILS, Candidate
+from fhbuild.records.results import DETAILS, Candidate, ScoredRun
 from fhbuild.records.settings import Settings
-from fhbuild.records.tries import CHECKSUMS, FORMAT_VERSION, TRY_RECORD
+from fhbuild.records.tries import CHECKSUMS, FORMAT_VERSION, TRAJECTORY, TRANSCRIPT, TRY_RECORD
 from fhbuild.records.values import amount
 from fhbuild.records.variant import Variant
 from fhbuild.report.publish import report
+from fhbuild.scoring.run import Amend
+from fhbuild.store.archive import file_digest
 from fhbuild.store.files import remove_tree, write_atomically, write_json
 from fhbuild.store.runs import read_manifest
 
@@ -33,6 +38,7 @@ DEVIATIONS = "deviations.json"
 BASELINES = "baselines"
 RUNS, IMPORTED = "runs", "evidence"
 _MAX_CELL_DEPTH = 10
+_PRIVATE = re.compile(rf"{TRANSCRIPT}/|{re.escape(TRAJECTORY)}$|jobs/[^/]+/[^/]+/(steps/[^/]+/)?agent/")
 _COLUMNS = (
     *("id", "attempt", "status", "cost_first_cold_usd", "cost_usd", "observed_cost_usd", "duration_seconds", "turns"),
     *("input_tokens", "cached_input_tokens", "output_tokens", "cache_hit_rate_normalized", "unchecked", "evidence"),
@@ -49,7 +55,6 @@ class Submission:
     """Its folder under `runs/`."""
     variant_id: str
     label: str
-    rehearsal: bool
     display_rank: bool
     control: str | None
     """published/NAME, or where the control is in the archive."""
@@ -59,12 +64,38 @@ class Submission:
     omitted: dict[str, str] = field(factory=dict)
     reward_times: dict[str, float] = field(factory=dict)
     """The audit reads them, and an archive does not keep them."""
+    has_transcripts: bool = False
+    rules: int = 1
+    """The revision of the scoring rules; see `corrections`."""
+    code: str | None = None
+    """The `code_digest` of the fhbuild that made it."""
     inputs: dict[str, str]
     """The SHA-256 of every file that is not derived."""
 
 
+@cache
+def code_digest() -> str:
+    """Equal only where the same evidence gives the same bytes. In a checkout, code changes without its version."""
+    package = Path(fhbuild.__file__).parent
+    files = (
+        path
+        for path in regular_files(package)
+        if not {"__pycache__", "bundled", "conf"} & set(path.parts[len(package.parts) :])
+    )
+    return digest([sys.version_info[:2], sorted(map(file_digest, files))])[:16]
+
+
+def is_private(part: str) -> bool:
+    """Whether a file of one of our tries, by its path in it, may quote prompts and answers.
+
+    A harness's own logs and trajectories do too. No score rests on any of them.
+    """
+    return bool(_PRIVATE.match(part))
+
+
 def broken_seals(root: Path, submission: Submission) -> Iterator[str]:
     """Each of our own tries was checksummed when it was collected."""
+    excused = {*submission.redacted, *submission.omitted}
     for name in submission.inputs:
         folder = PurePosixPath(name).parent
         if name != f"{folder}/{TRY_RECORD}" or "jobs" in folder.parts:
@@ -74,32 +105,41 @@ def broken_seals(root: Path, submission: Submission) -> Iterator[str]:
             yield f"{folder}/{CHECKSUMS} is missing"
         for part, sha256 in (seal or {}).items():
             path = f"{folder}/{part}"
-            if submission.inputs.get(path) != sha256 and path not in (*submission.redacted, *submission.omitted):
+            is_excused = path in excused or (path not in submission.inputs and is_private(part))
+            if submission.inputs.get(path) != sha256 and not is_excused:
                 yield f"{path} {'was changed' if path in submission.inputs else 'was removed'} after it was collected"
 
 
-def derive(root: Path, submission: Submission) -> Candidate:
-    """Write every score, the report and the table under `root`, which holds only inputs."""
+def derive(
+    root: Path, submission: Submission, *, draws: bool = True, amend_for: Callable[[str], Amend | None] = lambda _: None
+) -> ScoredRun:
+    """Write every score, the table and, if it `draws`, the report under `root`, which holds only inputs.
+
+    `amend_for` takes the name of a run's folder.
+    """
     for name in submission.reward_times.keys() & submission.inputs.keys():
         os.utime(root / name, (amount(submission.reward_times[name]) or 0,) * 2)
     baselines = submission.benchmark.baselines
-    benchmark = evolve(submission.benchmark, baselines=baselines and Pinned(baselines.sha256, root / BASELINES))
+    path = root / BASELINES if BASELINES in submission.inputs else None
+    benchmark = evolve(submission.benchmark, baselines=baselines and Pinned(baselines.sha256, path))
     plain = Settings(out=root / RUNS)
     others = {
         folder.name: _stored(folder, plain) for folder in subfolders(root / RUNS) if folder.name != submission.run
     }
-    for other in others.values():
-        normalize(other)
+    for name, other in others.items():
+        normalize(other, amend_for(name))
     variant = _submitted(root, submission, benchmark, others.get(PurePosixPath(submission.control or "").name))
-    run = normalize(variant)
-    report(variant)
+    run = normalize(variant, amend_for(submission.run))
+    if draws:
+        report(variant, with_trial_pages=submission.has_transcripts)
+    write_json(root / DEVIATIONS, comparability_of(variant, run))
     for folder in subfolders(root / RUNS):
         remove_tree(folder / DETAILS)
-    write_json(root / DEVIATIONS, comparability_of(variant, run))
-    candidate = run.candidate
+    for path in root.glob(f"{RUNS}/**/.git*"):  # An archive holds no file that git obeys.
+        path.unlink()
     evidence = variant.evidence.relative_to(root).as_posix()
-    write_atomically(root / TASKS, _table(candidate, evidence, submission.inputs))
-    return candidate
+    write_atomically(root / TASKS, _table(run.candidate, evidence, submission.inputs))
+    return run
 
 
 def _stored(folder: Path, settings: Settings) -> Variant:

@@ -9,19 +9,34 @@ from attrs import evolve
 
 from fhbuild import __version__
 from fhbuild.compare.controls import control_paths
+from fhbuild.config.files import BUNDLED
 from fhbuild.errors import EvidenceError
 from fhbuild.evidence.files import is_folder, regular_files, walk
+from fhbuild.evidence.layout import read_layout
 from fhbuild.evidence.verifier import REWARD_FILES
 from fhbuild.records.benchmark import Pinned
-from fhbuild.records.tries import TRY_RECORD
+from fhbuild.records.identity import variant_id
+from fhbuild.records.tries import TRAJECTORY, TRY_RECORD
 from fhbuild.records.variant import Variant
 from fhbuild.store.archive import MAX_BYTES, MAX_FILES, MAX_PATH_LENGTH, file_digest, pack
 from fhbuild.store.files import write_atomically, write_json
-from fhbuild.store.redaction import Redactor
-from fhbuild.store.runs import MANIFEST, RUN, open_state, read_run_record, replicates
+from fhbuild.store.redaction import SHORTEST_KEY, SHORTEST_NAMED_SECRET, Redactor
+from fhbuild.store.runs import CHECKS, MANIFEST, RUN, open_state, read_manifest, read_run_record, replicates
 from fhbuild.store.scores import read_candidate
 from fhbuild.store.tries import TRIAL
-from fhbuild.submission.contents import BASELINES, IMPORTED, RUNS, SUBMISSION, SUMS, Submission, broken_seals, derive
+from fhbuild.submission.contents import (
+    BASELINES,
+    IMPORTED,
+    RUNS,
+    SUBMISSION,
+    SUMS,
+    Submission,
+    broken_seals,
+    code_digest,
+    derive,
+    is_private,
+)
+from fhbuild.submission.corrections import RULES
 
 EXPORTS = "exports"
 _CONTROL = "control"
@@ -29,12 +44,13 @@ _OWN_EVIDENCE = ("trials", "attempts", "preflight")
 
 
 def export(variant: Variant) -> Path:
+    variant = _as_its_own_run(variant)
     name = variant.folder.name
     archive = variant.settings.out / EXPORTS / f"{name}.tar.gz"
     with tempfile.TemporaryDirectory(prefix="export-", dir=open_state(variant.settings.out)) as scratch:
         root = Path(scratch).resolve() / name
-        redactor = Redactor(variant.exported_keys().values())
-        submission = _gather(variant, _Stage(root, redactor))
+        redactor = _redactor(variant)
+        submission = _gather(variant, _Stage(root, redactor, variant.settings.export_transcripts))
         if problem := next(broken_seals(root, submission), None):
             raise EvidenceError(f"{problem}; restore it from a backup or from git")
         derive(root, submission)
@@ -46,11 +62,47 @@ def export(variant: Variant) -> Path:
     return archive
 
 
+def _as_its_own_run(variant: Variant) -> Variant:
+    """A stored run that `evidence=` names keeps its id and its benchmark, unless another way to score it is given."""
+    manifest = None if variant.manifest else read_layout(variant.evidence).manifest
+    if manifest is None:
+        return variant
+    asked, own = variant.benchmark, manifest.benchmark
+    is_default = (asked.name, asked.scoring, asked.prices_overridden) == ("frontier-v1", "frontier-v1", False)
+    if asked.name == own.name or not is_default:
+        if evolve(asked, title=None, url=None, prices=evolve(asked.prices, aliases=own.prices.aliases)) != own:
+            return variant
+        own = evolve(own, baselines=asked.baselines, title=asked.title, url=asked.url)
+    elif pinned := own.baselines:
+        bundled = (path for path in BUNDLED.glob("*.csv") if file_digest(path) == pinned.sha256)
+        own = evolve(own, baselines=Pinned(pinned.sha256, next(bundled, None)))
+    label = variant.settings.label or read_candidate(variant.folder).label
+    return evolve(
+        variant,
+        id=variant_id(manifest),
+        folder=variant.settings.out / f"{manifest.harness.name}-{variant_id(manifest)}",
+        benchmark=own,
+        settings=evolve(variant.settings, label=label),
+        manifest=evolve(manifest, benchmark=own),
+    )
+
+
+def _redactor(variant: Variant) -> Redactor:
+    manifests = (
+        variant.manifest,
+        *map(read_manifest, filter(Path.is_dir, [variant.evidence, *control_paths(variant)])),
+    )
+    names = {name for manifest in manifests if manifest for name in manifest.secret_names}
+    named = [value for name in names if not (value := os.environ.get(name, "")).isdecimal()]
+    keys = [key for key in variant.exported_keys().values() if len(key) >= SHORTEST_KEY]
+    return Redactor([*keys, *named], SHORTEST_NAMED_SECRET)
+
+
 class _Stage:
     """The archive's own copy of the inputs."""
 
-    def __init__(self, root: Path, redactor: Redactor) -> None:
-        self._root, self._redactor = root, redactor
+    def __init__(self, root: Path, redactor: Redactor, has_transcripts: bool) -> None:
+        self._root, self._redactor, self._has_transcripts = root, redactor, has_transcripts
         self._room = MAX_BYTES // 2
         self.inputs: dict[str, str] = {}
         self.redacted: list[str] = []
@@ -85,44 +137,56 @@ class _Stage:
             self.reward_times[name] = status.st_mtime
 
     def add_folder(self, folder: Path, name: str) -> None:
+        if read_run_record(folder):
+            self.add_run(folder, name)
+            return
         for path, _ in walk(folder):
             self.add(path, f"{name}/{path.relative_to(folder).as_posix()}")
 
-    def add_run(self, folder: Path) -> None:
+    def add_run(self, folder: Path, name: str) -> None:
         """One of our own, without what is derived."""
-        for path in (folder / RUN, folder / MANIFEST, *_evidence_of(folder)):
-            self.add(path, f"{RUNS}/{path.relative_to(folder.parent).as_posix()}")
+        records = [folder / RUN, folder / MANIFEST, *filter(os.path.lexists, [folder / CHECKS])]
+        for path in (*records, *_evidence_of(folder, self._has_transcripts)):
+            self.add(path, f"{name}/{path.relative_to(folder).as_posix()}")
 
 
-def _evidence_of(run: Path) -> Iterator[Path]:
+def _evidence_of(run: Path, has_transcripts: bool) -> Iterator[Path]:
     for group in (run / name for name in _OWN_EVIDENCE if is_folder(run / name)):
-        for path, _ in walk(group):
-            is_derived = path.name == TRIAL and (path.parent / TRY_RECORD).exists()
-            if not is_derived or "jobs" in path.relative_to(group).parts[1:]:
+        tries: set[Path] = set()
+        files = [path for path, _ in walk(group)]  # The shallowest come first, so an agent's try.json comes late.
+        for path in files:
+            if path.name == TRY_RECORD and tries.isdisjoint(path.parents):
+                tries.add(path.parent)
+        for path in files:
+            home = next((folder for folder in path.parents if folder in tries), None)
+            part = path.relative_to(home).as_posix() if home else ""
+            if part not in (TRIAL, TRAJECTORY) and (has_transcripts or not is_private(part)):
                 yield path
 
 
 def _gather(variant: Variant, stage: _Stage) -> Submission:
-    if variant.manifest is None:
-        stage.add_folder(variant.evidence, IMPORTED)
     controls = control_paths(variant)
     is_ours = bool(controls) and controls[0].parent == variant.folder.parent and bool(read_run_record(controls[0]))
-    runs = [*([variant.folder] if variant.manifest else []), *(controls if is_ours else [])]
-    for folder in dict.fromkeys(each for run in runs for each in (run, *replicates(run))):
-        stage.add_run(folder)
+    runs = {folder.name: folder for run in (controls if is_ours else ()) for folder in (run, *replicates(run))}
+    if variant.manifest is None:
+        stage.add_folder(variant.evidence, IMPORTED)
+    else:
+        runs |= {folder.name: folder for folder in replicates(variant.evidence)} | {
+            variant.folder.name: variant.evidence
+        }
+    for name, folder in runs.items():
+        stage.add_run(folder, f"{RUNS}/{name}")
     for path in () if is_ours else controls:
         (stage.add_folder if path.is_dir() else stage.add)(path, f"{_CONTROL}/{path.name}")
     benchmark = variant.benchmark
     if benchmark.baselines and benchmark.baselines.path:
         stage.add(benchmark.baselines.path.resolve(), BASELINES)
         benchmark = evolve(benchmark, baselines=Pinned(benchmark.baselines.sha256))
-    candidate = read_candidate(variant.folder)
     return Submission(
         fhbuild_version=__version__,
         run=variant.folder.name,
         variant_id=variant.id,
-        label=candidate.label,
-        rehearsal=candidate.rehearsal,
+        label=variant.settings.label or read_candidate(variant.folder).label,
         display_rank=variant.settings.display_rank,
         control=f"{RUNS if is_ours else _CONTROL}/{controls[0].name}" if controls else variant.settings.control,
         control_is_harness=variant.control is not None,
@@ -130,6 +194,9 @@ def _gather(variant: Variant, stage: _Stage) -> Submission:
         redacted=tuple(stage.redacted),
         omitted=stage.omitted,
         reward_times=stage.reward_times,
+        has_transcripts=variant.settings.export_transcripts,
+        rules=RULES,
+        code=code_digest(),
         inputs=dict(sorted(stage.inputs.items())),
     )
 

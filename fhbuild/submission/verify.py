@@ -1,23 +1,22 @@
 """`verify`: recompute a submission from its evidence, offline, and name whatever differs."""
 
 import gzip
-import json
 import tempfile
 import zlib
 from collections.abc import Iterator
 from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 
-from fhbuild import __version__
 from fhbuild.errors import EvidenceError, FhbuildError
-from fhbuild.evidence.files import MAX_RECORD_BYTES, Unreadable, opened, read_object, regular_files, subfolders
+from fhbuild.evidence.files import MAX_RECORD_BYTES, Unreadable, opened, regular_files, subfolders
 from fhbuild.evidence.recorded import read_typed
-from fhbuild.formatting import plural, printable
-from fhbuild.records.diff import changes
+from fhbuild.formatting import joined, plural, printable
+from fhbuild.records.comparison import REHEARSAL
 from fhbuild.records.results import Candidate
 from fhbuild.records.tries import FORMAT_VERSION
 from fhbuild.store.archive import MAX_BYTES, file_digest, unpack
-from fhbuild.submission.contents import SUBMISSION, SUMS, Submission, broken_seals, derive
+from fhbuild.submission.contents import SUBMISSION, SUMS, Submission, broken_seals, code_digest, derive
+from fhbuild.submission.figures import changed_figures, check_figures
 
 _LISTED, _NAMED = 50, 3
 _CONTEXT = 40
@@ -37,15 +36,20 @@ def verify(archive: Path) -> None:
         for name in present:
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (claimed / name).rename(root / name)
-        try:
-            candidate = derive(root, submission)
-        except FhbuildError as error:
-            raise _failure(archive, submission, [*problems, str(error).replace(f"{root}/", "")]) from None
         derived = {name: sha256 for name, sha256 in digests.items() if name not in present and name != SUBMISSION}
-        problems += _differences(claimed, derived, root, submission)
+        notes: list[str] = []
+        try:
+            if submission.code == code_digest():
+                run = derive(root, submission)
+                problems += _differences(claimed, derived, root, submission)
+            else:
+                run, found, notes = check_figures(claimed, derived.keys(), root, submission)
+                problems += found
+        except FhbuildError as error:
+            raise _failure(archive, [*problems, str(error).replace(f"{root}/", "")]) from None
     if problems:
-        raise _failure(archive, submission, problems)
-    _announce(archive, submission, candidate, len(digests))
+        raise _failure(archive, problems)
+    _announce(archive, submission, run.candidate, len(digests), notes)
 
 
 def _unpacked(archive: Path, folder: Path) -> tuple[Path, dict[str, str]]:
@@ -115,24 +119,8 @@ def _differences(claimed: Path, digests: dict[str, str], root: Path, submission:
         elif name not in digests:
             yield f"{name} was removed"
         elif digests[name] != file_digest(root / name):
-            found = list(_figures(claimed / name, root / name)) or [_passage(claimed / name, root / name)]
+            found = list(changed_figures(claimed / name, root / name)) or [_passage(claimed / name, root / name)]
             yield from (f"{name}: {each}" for each in found)
-
-
-def _by_index(value: object) -> object:
-    if isinstance(value, list):
-        value = {str(index): item for index, item in enumerate(value)}
-    return {key: _by_index(item) for key, item in value.items()} if isinstance(value, dict) else value
-
-
-def _figures(claimed: Path, recomputed: Path) -> Iterator[str]:
-    try:
-        found = changes(_by_index(read_object(claimed)), _by_index(read_object(recomputed)))
-    except (Unreadable, RecursionError):
-        return
-    for change in found:
-        before, after = (json.dumps(value)[:80] for value in (change.before, change.after))
-        yield f"{change.key} is {before}, but the evidence gives {after}"
 
 
 def _passage(claimed: Path, recomputed: Path) -> str:
@@ -145,27 +133,23 @@ def _passage(claimed: Path, recomputed: Path) -> str:
     return "its bytes differ"
 
 
-def _failure(archive: Path, submission: Submission, problems: list[str]) -> EvidenceError:
+def _failure(archive: Path, problems: list[str]) -> EvidenceError:
     for problem in problems[:_LISTED]:
         print(printable(problem))
     named = "; ".join(problems[:_NAMED]) + (f" (and {len(problems) - _NAMED} more)" if len(problems) > _NAMED else "")
-    version = submission.fhbuild_version
-    advice = (
-        "ask its maker for a fresh export" if version == __version__ else f"it was made by fhbuild {version}; try that"
-    )
-    return EvidenceError(printable(f"{archive} does not verify: {named}; {advice}"))
+    return EvidenceError(printable(f"{archive} does not verify: {named}; ask its maker for a fresh export"))
 
 
-def _announce(archive: Path, submission: Submission, candidate: Candidate, files: int) -> None:
-    facts = [
+def _announce(archive: Path, submission: Submission, candidate: Candidate, files: int, notes: list[str]) -> None:
+    facts = joined(
         f"{candidate.successful}/{candidate.completed} passed",
         f"prices {candidate.price_table}",
-        *(["Rehearsal, no model"] if candidate.rehearsal else []),
-        *([f"{candidate.unchecked} unchecked, with no raw evidence"] if candidate.unchecked else []),
-    ]
-    print(printable(f"Verified {candidate.label} ({submission.variant_id}): {' · '.join(facts)}"))
+        candidate.rehearsal and REHEARSAL,
+        candidate.unchecked and f"{candidate.unchecked} unchecked, with no raw evidence",
+    )
+    print(printable(f"Verified {candidate.label} ({submission.variant_id}): {facts}"))
     print(f"  {plural(files, 'file')} and every figure agree; SHA-256 {file_digest(archive)}")
-    notes = [f"{name}: a key was masked" for name in submission.redacted]
+    notes = notes + [f"{name}: a key was masked" for name in submission.redacted]
     notes += [f"{name}: left out, as {reason}" for name, reason in submission.omitted.items()]
     for note in notes[:_LISTED]:
         print(printable(f"  {note}"))

@@ -79,14 +79,6 @@ def test_the_times_of_our_own_files_say_nothing(run):
     assert found(run) == {}
 
 
-@pytest.mark.parametrize(("model", "flags"), [("accounts/x/Kimi-K3", set()), ("another-model", {"models"})])
-def test_models(run, model, flags):
-    run.add(TASKS[0])
-    run.add(TASKS[1], agent_info={"model_info": {"name": model}})
-
-    assert kinds(run.scored()) == flags
-
-
 @pytest.mark.parametrize(("table", "flags"), [(FRONTIER.prices.version, set()), ("cheaper", {"prices"})])
 def test_recorded_costs_of_another_price_table(run, table, flags):
     write(
@@ -121,7 +113,11 @@ def test_flags_of_a_ledger(run, last, flags):
 
 @pytest.mark.parametrize(
     ("phase", "allowed", "flags"),
-    [("verifier", False, {"verifier_host_refused": "a.example:443"}), ("verifier", True, {}), ("agent", False, {})],
+    [
+        ("verifier", False, {"verifier_host_refused": "a.example:443; allow it with egress=benchmark or egress.hosts"}),
+        ("verifier", True, {}),
+        ("agent", False, {}),
+    ],
 )
 def test_a_refused_host(run, phase, allowed, flags):
     run.add(reward=0)

@@ -266,7 +266,7 @@ def test_a_users_own_table_as_a_spreadsheet_saves_it(tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("harness;task;status\nx;a/b;success", "with commas"),
+        ("harness,job,status\nx,a/b,success", "no row names the columns"),
         ("harness,task,status\nx,a/b,won", "status is 'won'"),
         ("harness,task,status\nx,a/b,", "status is ''"),
         ("harness,task,status,turns\nx,a/b,success,many", "turns is 'many'"),

@@ -189,7 +189,7 @@ def test_every_kind_of_control_travels_with_the_archive(project, tmp_path):
     [other] = project.folder.glob("runs/other-*")
 
     for control in ("other", other.name.rpartition("-")[2], tmp_path / "run", "published/codex"):
-        archive = exported(project, *words, f"control={control}")
+        archive = exported(project, *words, f"control={control}", "export_transcripts=true")
         report = f"runs/{archive.name.removesuffix('.tar.gz')}/report/REPORT.md"
         assert contents(archive)[report] == (project.folder / report).read_bytes()
         verify(archive.rename(tmp_path / archive.name))
