@@ -1,4 +1,4 @@
-"""A harness's only way out: a metered relay to the model, and an allowlist proxy for other hosts."""
+"""A harness's only way out: a metered relay to the model, and an allowlist for other hosts."""
 
 from fhbuild.gateway.server import Gateway
 

@@ -33,10 +33,6 @@ class Caller:
     def query(self) -> str:
         return self.http.rel_url.raw_query_string
 
-    @property
-    def has_hung_up(self) -> bool:
-        return self.harness.transport is None or self.harness.transport.is_closing()
-
 
 class Outlet:
     """A reply's way to the harness. Writing never waits or fails.
@@ -66,6 +62,10 @@ class Outlet:
     def break_off(self) -> None:
         if self._http.transport:
             self._http.transport.close()
+
+
+def is_closed(http: web.BaseRequest) -> bool:
+    return http.transport is None or http.transport.is_closing()
 
 
 def error_response(status: int, message: str) -> web.Response:

@@ -9,7 +9,7 @@ import aiohttp
 from aiohttp import web
 from attrs import define, evolve, field
 
-from fhbuild.gateway.caller import Caller, Outlet, error_response
+from fhbuild.gateway.caller import Caller, Outlet, error_response, is_closed
 from fhbuild.gateway.faults import MAX_READ_CHARACTERS, ProviderError, is_refusal
 from fhbuild.gateway.health import Health, Wait
 from fhbuild.gateway.upstream import Headers, Reply, Upstream
@@ -55,7 +55,7 @@ class Exchange:
 
     @property
     def wait(self) -> Wait:
-        self._wait.is_abandoned = self.caller.has_hung_up
+        self._wait.is_abandoned = is_closed(self.caller.harness)
         return self._wait
 
     async def run(self, upstream: Upstream) -> web.StreamResponse:
@@ -114,6 +114,8 @@ class Exchange:
         else:
             self._end_as_metered()
             await outlet.write(usage_filter.finish() if usage_filter else b"")
+            if self.caller.translated_from and not meter.complete and meter.error is None:
+                outlet.break_off()
         return outlet.response
 
     def _end_as_metered(self, break_off: str | None = None) -> None:

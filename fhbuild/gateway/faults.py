@@ -21,11 +21,11 @@ _INNER_KEYS = ("error", "errors", "detail", "details", "metadata", "innererror",
 _NO_MONEY = (
     r"insufficient (\w+ )?(balance|credits?|funds?|quota)|(credit|account) balance|balance (is )?(too low|depleted)"
     r"|(out of|no|not enough|more|purchase|add|buy) (\w+ )?(credits?|funds|balance)|credits? (\w+ ){0,2}exhausted"
-    r"|(spend(ing)?|billing|credit|usage|key|cost|monthly) (hard )?(limit|cap)s?|exceeded (your )?current quota"
-    r"|billing (error|not active)|payment required|arrear|overdue|good standing|top[ -]?up|recharge|can only afford"
+    r"|(spend(ing)?|billing|credit|usage|key|cost|monthly) (hard )?(limit|cap)s?\b|exceeded (your )?current quota"
+    r"|billing (error|not active)|payment required|arrear|overdue|good standing|\btop[ -]?up\b|recharge|can only afford"
     r"|budget (\w+ ){0,2}(exceeded|exhausted|reached)|(exceeded|over|out of) (\w+ )?budget|budget limit"
-    r"|(account|organi[sz]ation|workspace|project|team) (\S+ ){0,3}(suspended|deactivated|disabled|blocked|not active)"
-    r"|余额|欠费|充值|额度"
+    r"|(account|organi[sz]ation|workspace|project|team) (\S+ ){0,3}(suspended|deactivated|disabled|blocked|not active"
+    r"|flagged|banned|locked|frozen|paused|closed)|access (was )?terminated|余额|欠费|充值|额度"
 )
 _ABOUT_MONEY = (
     r"\b(credits?|balance|billing|payments?|funds|quotas?|spend(ing)?|subscription|invoices?|wallet|prepaid|unpaid"
@@ -42,7 +42,10 @@ _NO_MODEL = (
     r"|non-serverless|(could not|cannot|unable to) find( the)?|access to( the| this)?) model|模型不存在"
     r"|no (endpoints? found|available channels?|healthy deployments?) for|no deployments available"
 )
-_WAIT_A_LITTLE = r"in[ -]flight|(retry|again|wait) (in |after )?[\d.]+ ?(ms|s|sec)|per[ -]?(min|sec)|concurren"
+_WAIT_A_LITTLE = (
+    r"\bin[ -]flight|(retry|again|wait) (in |after )?[\d.]+ ?(ms|s|sec)"
+    r"|per[ -]?(min|sec)|concurrent (req|call|conn)|concurrency"
+)
 _TEMPORARY = (
     r"overload|rate[ -]?limit|too many requests|again (later|shortly)|temporar|(at|over) capacity|is loading"
     r"|internal (server )?error|service unavailable"
@@ -66,8 +69,9 @@ _BAD_REQUEST = (
 _ABOUT_A_PART = r"\b(previous|item|file|tools?|image|container|conversation|support|parameters?|requested providers?)\b"
 _COMPLAINT = (
     r"\b(invalid|unknown|unexpected|unsupported|unrecognized|malformed|bad|duplicate|missing|expected|must|near|parse"
-    r"|cannot|could not|failed|rejected|not (a )?(valid|allowed|permitted|supported|found))\b"
+    r"|should|schema|cannot|could not|failed|rejected|not (a )?(valid|allowed|permitted|supported|found))\b"
 )
+_BY_STATUS: dict[int, Fault] = {403: "denied", 413: "overflow", 451: "denied"}
 _CLAUSE_BREAK = re.compile(r"""[:"`\[\]{}\n=]|(?<!\w)'|'(?!\w)|\. """)
 
 
@@ -95,16 +99,16 @@ class ProviderError:
             return "lasting"
         if says(_NO_MONEY) or says(_BAD_KEY):
             return "passing" if has_retry_after or says(_WAIT_A_LITTLE) else "lasting"
-        if status == 429:
+        is_temporary = has_retry_after or says(_TEMPORARY) or says(_WAIT_A_LITTLE)
+        if not (status == 429 or (is_busy and is_temporary)):
+            if says(_OVERFLOW) and not says(_WAIT_A_LITTLE):
+                return "overflow"
+            if says(_MODERATION):
+                return "moderation"
+            if says(_BAD_REQUEST) and not is_temporary:
+                return "request"
+        if is_temporary:
             return "passing"
-        if says(_OVERFLOW) or status == 413:
-            return "passing" if says(_WAIT_A_LITTLE) else "overflow"
-        if says(_MODERATION):
-            return "moderation"
-        if has_retry_after or says(_WAIT_A_LITTLE if status == 402 else _TEMPORARY):
-            return "passing"
-        if says(_BAD_REQUEST):
-            return "request"
         if says(_NO_MODEL.replace("{name}", re.escape(_plain(model)))):
             return "lasting"
         if is_busy:
@@ -113,7 +117,7 @@ class ProviderError:
             return "lasting"
         if status == 404 and was_served and not re.search(_ABOUT_A_PART, self._message):
             return "lasting"
-        return "denied" if status in (403, 451) else "request"
+        return _BY_STATUS.get(status, "request")
 
     def _says(self, pattern: str) -> bool:
         found = re.finditer(pattern, self._message)

@@ -1,5 +1,6 @@
 """The seam between the relay and whatever answers a model call, with the provider and the rehearsal on its far side."""
 
+import ssl
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Protocol
@@ -54,6 +55,13 @@ class Upstream(Protocol):
         return
 
 
+def _tls_settings() -> ssl.SSLContext:
+    """Python 3.13's strict check rejects an authority with no key identifier, such as Runta's; 3.12 accepts it."""
+    context = ssl.create_default_context()
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
+
+
 class ProviderUpstream(Upstream):
     """The provider, called with the real key."""
 
@@ -62,13 +70,14 @@ class ProviderUpstream(Upstream):
         urls = {"chat": f"{base}/chat/completions", "responses": f"{base}/responses", "messages": provider.messages_url}
         self._urls = {protocol: str(URL(url)) for protocol, url in urls.items()}
         self._proxy = outer_proxy(URL(base))
+        self._uses_tls = any(url.startswith("https:") for url in self._urls.values())
         self._own_headers = [("Authorization", f"Bearer {secret}"), ("Accept-Encoding", "identity")]
         self._session: aiohttp.ClientSession | None = None
 
     @asynccontextmanager
     async def send(self, request: ModelRequest, query: str, headers: Headers) -> AsyncIterator[Reply]:
         self._session = self._session or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=aiohttp.TCPConnector(limit=0, ssl=_tls_settings() if self._uses_tls else True),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("User-Agent", "Accept"),
             timeout=TIMEOUT,

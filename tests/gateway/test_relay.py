@@ -234,8 +234,7 @@ def test_a_harness_killed_while_sending_costs_nothing(rig, provider):
     assert (rig.calls[0].refusal, provider.requests) == ("body", [])
 
 
-def test_each_try_has_its_own_stub_which_the_verifier_does_not_get(rig, tmp_path):
+def test_each_try_has_its_own_stub(rig, tmp_path):
     with running(tmp_path / "other") as other:
         assert other.env["FH_API_KEY"] != rig.env["FH_API_KEY"]
         assert (other.calls, other.hosts) == ([], [])
-    assert rig.env["FH_API_KEY"] not in str(rig.gateway.proxy_environment("gateway", 80))

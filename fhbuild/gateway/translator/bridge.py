@@ -10,7 +10,7 @@ from aiohttp import web
 from attrs import define
 
 from fhbuild.errors import SetupError
-from fhbuild.gateway.caller import Caller, Outlet, error_response
+from fhbuild.gateway.caller import Caller, Outlet, error_response, is_closed
 from fhbuild.gateway.clock import AgentClock
 from fhbuild.gateway.translator.process import VERSION, LiteLLM
 from fhbuild.gateway.translator.request import TICKET_HEADER, ForeignRequest
@@ -36,6 +36,8 @@ class _Passage:
     protocol: ForeignProtocol
     refusal: web.Response | None = None
     """The provider's or the gateway's. The harness gets this, and not what LiteLLM makes of it."""
+    is_broken: bool = False
+    """The provider's reply broke off. LiteLLM would give it an ending, and the harness would take it for whole."""
 
 
 class Translator:
@@ -58,7 +60,7 @@ class Translator:
     async def answer(self, http: web.BaseRequest, request: ForeignRequest) -> web.StreamResponse:
         self._starting = self._starting or asyncio.create_task(self._start())
         await asyncio.shield(self._starting)
-        if Caller(http, http).has_hung_up:
+        if is_closed(http):
             return error_response(400, "the call was given up while the translator started")
         self.used, ticket = f"litellm {VERSION}", secrets.token_hex(16)
         passage = self._passages[ticket] = _Passage(http, request.protocol)
@@ -67,10 +69,14 @@ class Translator:
             async with self._litellm.post(*request.for_litellm(self._model, ticket)) as reply:
                 if passage.refusal is not None:
                     return passage.refusal
+                if passage.is_broken:
+                    return error_response(502, "the provider's reply broke off")
                 if reply.status >= 300:
                     raise TranslationFailed(f"the translator failed with HTTP {reply.status}: {await _text_of(reply)}")
                 outlet = Outlet(http, reply.status, reply.headers)
                 async for chunk in reply.chunks:
+                    if passage.is_broken:
+                        outlet.break_off()
                     await outlet.write(chunk)
                 return outlet.response
         except (aiohttp.ClientError, OSError) as error:
@@ -95,6 +101,7 @@ class Translator:
         if passage is None or http.path != "/v1/chat/completions":
             return error_response(404, "the translator may only make the chat call that a harness asked for")
         response = await self._relay(Caller(http, passage.harness, passage.protocol))
+        passage.is_broken = is_closed(http)
         if isinstance(response, web.Response) and response.status >= 400:
             passage.refusal = web.Response(status=response.status, headers=response.headers.copy(), body=response.body)
         return response

@@ -15,6 +15,7 @@ from fhbuild.checkpoint.runners import QUIET, pinned_environment
 from fhbuild.errors import SetupError
 from fhbuild.gateway.translator.serve import NO_NAMESPACE
 from fhbuild.gateway.upstream import Reply
+from fhbuild.sandbox.ids import namespace_advice
 from fhbuild.store.cache import user_cache
 from fhbuild.store.files import log_tail
 
@@ -68,7 +69,7 @@ class LiteLLM:
                     return
         except (aiohttp.ClientError, OSError, ValueError):
             if await self.has_ended() and self._process.returncode == NO_NAMESPACE:
-                raise SetupError("the translator needs a network namespace of its own") from None
+                raise SetupError(f"the translator needs a network namespace of its own; {namespace_advice()}") from None
             raise SetupError(f"the translator did not start ({log_tail(self._log)}); see {self._log.name}") from None
 
     async def _spawn(self, python: Path, address: str) -> socket.socket:
