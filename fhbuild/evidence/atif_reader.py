@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from attrs import define, field
+from attrs import define, evolve, field
 
 from fhbuild.evidence.files import Unreadable, members
 from fhbuild.protocols.request import tool_schemas
@@ -52,6 +52,7 @@ class _Reader:
         self.is_partial = False
         self._threads = 0
         self._files: set[Path] = set()
+        self._sidechains: dict[str, _Thread] = {}
 
     def new_thread(self, purpose: Purpose) -> _Thread:
         self._threads += 1
@@ -86,7 +87,7 @@ class _Reader:
         thread.tools = thread.tools or tuple(tool for each in definitions for tool in tool_schemas(each))
         for step in tables(document.get("steps")):
             results = tables(table(step, "observation").get("results"))
-            self._read_step(step, results, thread)
+            self._read_step(step, results, self._sidechain(table(step, "extra")) or thread)
             for reference in (each for result in results for each in tables(result.get("subagent_trajectory_ref"))):
                 if path := text(reference.get("trajectory_path")):
                     self._follow(path, folder, self.new_thread("compaction" if "summar" in path else "subagent"))
@@ -96,6 +97,14 @@ class _Reader:
         if following := text(document.get("continued_trajectory_ref")):
             thread.restart()
             self._follow(following, folder, thread)
+
+    def _sidechain(self, extra: Json) -> _Thread | None:
+        """Claude Code's sub-agents have their steps among the main ones."""
+        if extra.get("is_sidechain") is not True:
+            return None
+        if (name := as_text(extra.get("agent_id"))) not in self._sidechains:
+            self._sidechains[name] = self.new_thread("subagent")
+        return self._sidechains[name]
 
     def _read_step(self, step: Json, results: list[Json], thread: _Thread) -> None:
         said, source = _text(step.get("message")), step.get("source")
@@ -161,12 +170,14 @@ def _result(result: Json) -> Block:
 
 
 def _paired(calls: list[Block], answers: list[Block]) -> tuple[list[Block | None], list[Block]]:
-    """Each call's result, and the results left over. One that names no call is of the last, as in Terminus."""
+    """Each call's result, and the results left over. Those that name no call go by order, or to the last call."""
+    if len(calls) == len(answers) and not any(answer.call_id for answer in answers):
+        return [evolve(answer, call_id=call.call_id) for call, answer in zip(calls, answers, strict=True)], []
     by_id = {answer.call_id: answer for answer in reversed(answers)}
     paired = [by_id.pop(call.call_id, None) for call in calls]
     if paired and paired[-1] is None and None in by_id:
         answer = by_id[None]
         answers = [each for each in answers if each is not answer]
-        paired[-1] = Block("tool_result", answer.text, None, calls[-1].call_id, answer.is_error)
+        paired[-1] = evolve(answer, call_id=calls[-1].call_id)
     taken = set(map(id, paired))
     return paired, [answer for answer in answers if id(answer) not in taken]
