@@ -34,7 +34,7 @@ _REFERENCE = re.compile(r"\$(?:(FH_\w+)|\{(FH_\w+)\})")
 def harness_variables(manifest: Manifest, gateway: Mapping[str, str]) -> dict[str, str]:
     harness = manifest.harness
     ours = {"FH_INSTRUCTION": INSTRUCTION, "FH_LOGS": LOGS, **toolchain_variables(harness), **gateway}
-    ours |= dimension_variables(harness)
+    ours |= {"FH_PROVIDER": manifest.provider.name, **dimension_variables(harness)}
     return ours | {
         name: _REFERENCE.sub(lambda found: ours.get(found[1] or found[2], found[0]), value)
         for name, value in harness.env.items()

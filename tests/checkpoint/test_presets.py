@@ -1,23 +1,53 @@
 """The makers' real packages. Their trials run in the local runtime's own network namespace."""
 
 import json
+import re
 import shutil
+from dataclasses import dataclass
 
 import pytest
 
 from fhbuild.records.convert import unstructure
 from fhbuild.records.ledger import Usage
+from tests import tiny
 from tests.provider import Provider
 
+
+@dataclass
+class Preset:
+    protocol: str
+    image_call: tuple[str, str] | None = None
+    """Its tool that reads an image, and that tool's argument."""
+    caps: range | tuple = ()
+    """The output caps that agree with its maker's entry for Kimi K3 on Fireworks, where there is one."""
+
+
+WHAT_THE_WINDOW_LEAVES = range(900_000, 1_048_577)
 PRESETS = {
-    "codex": "responses",
-    "claude-code": "messages",
-    "opencode": "chat",
-    "pi": "chat",
-    "kimi-code": "chat",
-    "mini-swe-agent": "chat",
-    "pi-control": "responses",
+    "codex": Preset("responses", ("view_image", "path")),
+    "claude-code": Preset("messages", ("Read", "file_path")),
+    "opencode": Preset("chat", ("read", "filePath"), (32_000,)),  # OpenCode's own ceiling, below its entry's 131,072.
+    "pi": Preset("chat", ("read", "path"), WHAT_THE_WINDOW_LEAVES),
+    "kimi-code": Preset("chat", ("ReadMediaFile", "path"), WHAT_THE_WINDOW_LEAVES),
+    "mini-swe-agent": Preset("chat"),
+    "pi-control": Preset("responses"),
 }
+PNG = "iVBORw0KGgoAAAANSUhEUgAAAAgAAAAICAIAAABLbSncAAAAEklEQVR4nGP4z8CAFWEXHbQSACj/P8Fu7N9hAAAAAElFTkSuQmCC"
+FILLER = "This line makes the instruction longer than one argument may be.\n" * 2100
+
+
+def write_task(project, preset):
+    """The scripted model plays its calls only if the instruction reaches it whole."""
+    tiny.write_task(project, "look")
+    project.write("tasks/look/instruction.md", f"--Look at /app/red.png. $HOME `é`\n{FILLER}The end.")
+    calls = [{"tool": "shell", "arguments": {"command": f"echo {PNG} | base64 -d > /app/red.png; touch /app/done"}}]
+    if preset.image_call:
+        calls.append({"tool": preset.image_call[0], "arguments": {preset.image_call[1]: "/app/red.png"}})
+    if preset.protocol == "messages":
+        calls.append({"tool": "WebFetch", "arguments": {"url": "https://refused.example/", "prompt": "Read it."}})
+    (project.folder / "tasks/look/solution/solve.sh").unlink()
+    project.write("tasks/look/solution/rehearsal.json", json.dumps(calls))
+    project.write("tasks/look/task.toml", '[environment]\nworkdir = "/app"\n')
 
 
 def distinct_usage(request):
@@ -40,31 +70,40 @@ def results(folder):
 
 
 @pytest.mark.harnesses
-@pytest.mark.parametrize(("preset", "protocol"), PRESETS.items())
-def test_a_preset_passes_and_its_ledger_is_what_the_provider_served(project, request, preset, protocol):
-    runs = project.folder / "runs"
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_preset_passes_and_its_ledger_is_what_the_provider_served(project, request, name):
+    runs, preset = project.folder / "runs", PRESETS[name]
     request.addfinalizer(lambda: shutil.rmtree(runs / ".state" / "checkpoints", ignore_errors=True))
     one_task = "tasks.only=[starter/fix-median]"
-    is_run_in_full = preset == "mini-swe-agent"
+    is_run_in_full = name == "mini-swe-agent"
 
-    project.run("trials", f"harness={preset}", *([] if is_run_in_full else [one_task]))
+    project.run("trials", f"harness={name}", *([] if is_run_in_full else [one_task]))
 
     rehearsed = list(results(runs))
     assert [trial["status"] for trial, _ in rehearsed] == ["success"] * (10 if is_run_in_full else 1)
     for trial, calls in rehearsed:
-        assert {(call["outcome"], call["protocol"]) for call in calls} == {("served", protocol)}
+        assert {(call["outcome"], call["protocol"]) for call in calls} == {("served", preset.protocol)}
         assert trial["turns"] == len(calls) and trial["cost_usd"] > 0
-    for variant in runs.glob(f"{preset}-*"):
+    for variant in runs.glob(f"{name}-*"):
         shutil.rmtree(variant)
 
-    with Provider(usage=distinct_usage) as provider:
+    write_task(project, preset)
+    with Provider(usage=distinct_usage, tasks=project.folder / "tasks") as provider:
         # Fireworks, for the slashes in its model's name.
         paid = ["provider=fireworks", f"provider.base_url={provider.base_url}"]
-        project.run("trials", f"harness={preset}", one_task, *paid, env={"FIREWORKS_API_KEY": provider.key})
+        project.run("trials", f"harness={name}", "tasks.path=tasks", *paid, env={"FIREWORKS_API_KEY": provider.key})
 
     [(trial, calls)] = results(runs)
     assert trial["status"] == "success"
     assert [call["usage"] for call in calls] == [unstructure(served.usage) for served in provider.requests]
+    first, last = provider.requests[0], provider.requests[-1]
+    assert bool(re.search(rb'(data:image/png;base64,|"data": ?")iVBOR', last.raw)) == bool(preset.image_call)
+    assert not preset.caps or (first.body.get("max_tokens") or first.body["max_completion_tokens"]) in preset.caps
+    if name == "pi":
+        assert "x-session-affinity" in first.headers and "store" not in first.body and first.body["reasoning_effort"]
+    if name == "claude-code":
+        fetched = json.dumps(last.body["messages"][-2:])
+        assert "refused.example" in fetched and not re.search("permission|verify if domain", fetched, re.IGNORECASE)
 
 
 def test_every_preset_is_valid_and_each_control_is_at_its_published_version(project, conformance):
