@@ -8,13 +8,12 @@ from pathlib import Path
 from fhbuild.checkpoint.variables import LOGIN
 from fhbuild.errors import SetupError
 from fhbuild.store.files import log_tail
-
-_OF_ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+from fhbuild.store.source import OF_ANOTHER_REPOSITORY
 
 
 def git(log: Path, *words: str | Path) -> str | None:
     """The command's output, or None if it failed."""
-    variables = {name: value for name, value in os.environ.items() if name not in _OF_ANOTHER_REPOSITORY}
+    variables = {name: value for name, value in os.environ.items() if name not in OF_ANOTHER_REPOSITORY}
     with log.open("ab") as errors:
         try:
             result = subprocess.run(

@@ -23,7 +23,7 @@ from fhbuild.errors import SetupError
 from fhbuild.formatting import readable
 from fhbuild.records.identity import digest
 from fhbuild.records.manifest import Manifest
-from fhbuild.sandbox import SYSTEM_PATH, Interpreter, Mount, Sandbox, ca_variables, lend, require_namespaces
+from fhbuild.sandbox import SYSTEM_PATH, HostRoot, Interpreter, Mount, Sandbox, ca_variables, lend, require_namespaces
 from fhbuild.store.cache import user_cache
 from fhbuild.store.files import remove_tree
 
@@ -141,7 +141,9 @@ class _Job:
     async def in_sandbox(self) -> int | None:
         view = [Mount(self.prefix, PREFIX, is_writable=True), Mount(self.downloads, _DOWNLOADS, is_writable=True)]
         view += [Mount(None, f"{_DOWNLOADS}/{_BUILT_WHEELS}"), *lend([*self.lent, *map(Path, _NAME_SERVICE)])]
-        sandbox = Sandbox(self.output.parent, [view], private=[Path.cwd()], log_bytes=LOG_BYTES, has_network=True)
+        sandbox = Sandbox(
+            HostRoot(self.output.parent, private=[Path.cwd()]), [view], log_bytes=LOG_BYTES, has_network=True
+        )
         async with sandbox:
             return await sandbox.rooms[0].run(
                 self.script, self.variables, f"{PREFIX}/src", self.output, INSTALL_SECONDS

@@ -14,8 +14,8 @@ from fhbuild.records.identity import checkpoint_key
 from fhbuild.records.manifest import Harness, Manifest, Verifier, generic_image
 from fhbuild.records.tries import FORMAT_VERSION, now
 from fhbuild.sandbox import Interpreter, release
-from fhbuild.store.content import copy_source
 from fhbuild.store.files import remove_tree, write_json
+from fhbuild.store.source import copy_source
 
 
 def build(manifest: Manifest, folder: Path, log: Path, *, clone: Path | None = None) -> None:

@@ -1,4 +1,4 @@
-"""Hydra composes the YAML groups and the overrides into plain values. Nothing else imports it.
+"""Hydra composes the YAML groups and the overrides into plain values. Only `overrides` also imports it.
 
 `hydra.compose` would read every file and build Hydra's own configuration again for each job of a sweep, at
 0.1 s a time, and keeps its search path in globals. So this calls the steps beneath it; a test holds them equal.
@@ -6,8 +6,10 @@
 
 import itertools
 import math
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,36 +23,38 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException, MissingConfigException
 from hydra.plugins.config_source import ConfigResult
-from omegaconf import MISSING, OmegaConf
+from omegaconf import MISSING, Container, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from fhbuild.config.document import SHELL_VARIABLE_ADVICE, parse_yaml, refuse_foreign_resolvers
-from fhbuild.config.files import BUILT_IN, BUNDLED, GROUPS, read_small
+from fhbuild.config.document import SHELL_VARIABLE_ADVICE, parse_yaml
+from fhbuild.config.files import BUILT_IN, BUNDLED, GROUPS, MissingValue, fingerprint, misplaced, not_read, read_small
+from fhbuild.config.overrides import MAX_JOBS, OverrideReader
 from fhbuild.errors import ConfigError
 from fhbuild.records.convert import nearest
 
-MAX_JOBS = 2000
-_TEXT_KEYS = ("label", "out", "base", "control", "harness.label")
-_PATH_KEYS = (
-    "evidence",
-    "tasks.path",
-    "harness.source",
-    "harness.repo",
-    "harness.install_script",
-    "benchmark.definition",
-    "benchmark.results",
-    "benchmark.prices",
-)
-_LIST_KEYS = ("fail_on", "provider.protocols", "harness.include", "harness.secrets", "verifier.secrets")
-"""Their commas make a list, with or without brackets."""
+MAX_REFERENCES = 2000
+MAX_REFERRED_CHARACTERS = 4 * 2**20
 
 
 class _Source(FileConfigSource):
     """Gives Hydra each file's defaults list, and keeps the rest as plain values."""
 
-    def __init__(self, folder: Path, documents: dict[str, dict[str, Any]]) -> None:
+    def __init__(self, folder: Path, documents: dict[str, dict[str, Any]], read: dict[str, str | None]) -> None:
         super().__init__("fhbuild", f"file://{folder}")
-        self._documents = documents
+        self._documents, self._read = documents, read
+
+    def _note(self, name: str) -> None:
+        path = os.path.join(self.path, name)
+        if path not in self._read:
+            self._read[path] = fingerprint(path)
+
+    def is_config(self, config_path: str) -> bool:
+        self._note(self._normalize_file_name(config_path))
+        return super().is_config(config_path)
+
+    def is_group(self, config_path: str) -> bool:
+        self._note(config_path)
+        return super().is_group(config_path)
 
     def load_config(self, config_path: str) -> ConfigResult:
         path = Path(self.path, self._normalize_file_name(config_path))
@@ -66,7 +70,8 @@ class _Source(FileConfigSource):
 class _Repository(ConfigRepository):
     def __init__(self, folders: Sequence[Path]) -> None:
         self.documents: dict[str, dict[str, Any]] = {}
-        self.sources = [_Source(folder, self.documents) for folder in folders]
+        self.read: dict[str, str | None] = {}
+        self.sources = [_Source(folder, self.documents, self.read) for folder in folders]
 
 
 def _merged(base: Any, update: Any) -> Any:
@@ -74,6 +79,40 @@ def _merged(base: Any, update: Any) -> Any:
     if isinstance(base, dict) and isinstance(update, dict):
         return base | {key: _merged(base[key], value) if key in base else value for key, value in update.items()}
     return base if update == MISSING else update
+
+
+class _TooManyReferences(BaseException):
+    """Not an Exception, which OmegaConf would turn into one of its own."""
+
+
+@contextmanager
+def _bounded_references() -> Iterator[None]:
+    """Ten lines of ${...} can stand for gigabytes, and OmegaConf has neither a limit nor a hook for one."""
+    references, characters = itertools.count(1), 0
+
+    def bounded(resolve: Callable[..., Any]) -> Callable[..., Any]:
+        def counted(*words: Any, **options: Any) -> Any:
+            nonlocal characters
+            if next(references) > MAX_REFERENCES:
+                raise _TooManyReferences
+            found = resolve(*words, **options)
+            characters += len(str(found))
+            if characters > MAX_REFERRED_CHARACTERS:
+                raise _TooManyReferences
+            return found
+
+        return counted
+
+    originals = {
+        name: getattr(Container, name) for name in ("_resolve_node_interpolation", "_evaluate_custom_resolver")
+    }
+    try:
+        for name, original in originals.items():
+            setattr(Container, name, bounded(original))
+        yield
+    finally:
+        for name, original in originals.items():
+            setattr(Container, name, original)
 
 
 class Composer:
@@ -86,49 +125,24 @@ class Composer:
         loader = ConfigLoaderImpl(ConfigSearchPathImpl())
         loader.repository = files = _Repository([project / "conf", built_in])
         self._documents = files.documents
+        self.read = files.read
+        """The fingerprint of each path that was read or looked for."""
         self._repository = CachingConfigRepository(files)
         self._repository.delegate = files  # It took a copy, whose documents we would not see.
-        self._parser = OverridesParser.create(loader)
+        self._reader = OverrideReader(OverridesParser.create(loader), project)
 
     def choices(self, group: str) -> list[str]:
         return self._repository.get_group_options(group)
 
     def expand(self, words: Sequence[str]) -> list[tuple[Override, ...]]:
         """One tuple of overrides for each job of the sweep. A key given twice takes its last value."""
-        alternatives = {word.partition("=")[0].lstrip("+"): self._alternatives(word) for word in words}
+        alternatives = {
+            word.partition("=")[0].lstrip("+"): list(map(self._checked, self._reader.alternatives(word)))
+            for word in words
+        }
         if math.prod(map(len, alternatives.values())) > MAX_JOBS:
             raise ConfigError(f"this sweep has more than {MAX_JOBS} variants; split it into several commands")
         return list(itertools.product(*alternatives.values()))
-
-    def _alternatives(self, word: str) -> list[Override]:
-        key, _, value = word.partition("=")
-        name = key.lstrip("+")
-        is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-        is_path = name in _PATH_KEYS and ("," not in value or (self._project / value).exists())
-        if (name in _TEXT_KEYS or is_path) and not is_quoted and value != "null" and not value.startswith("{"):
-            # Hydra's grammar has its own meaning for commas, = and accents, which people's labels and paths do not.
-            literal = self._parse(f"{name}=x")
-            literal._value, literal.input_line = re.sub(r"(\\*)\$\{", r"\1\1\\${", value), word
-            return [literal]
-        refuse_foreign_resolvers(value, name)
-        if name in _LIST_KEYS and "," in value and not value.startswith("["):
-            return [self._parse(f"{key}=[{value}]")]
-        override = self._parse(f"{name}={value}" if name in GROUPS else word)
-        if not override.is_sweep_override():
-            return [self._checked(override)]
-        if not override.is_discrete_sweep():
-            raise ConfigError(f"{word} has no end of values; use a list such as a,b, or range() or glob()")
-        values = list(itertools.islice(override.sweep_string_iterator(), MAX_JOBS + 1))
-        if not values:
-            raise ConfigError(f"{word} matches nothing; widen it")
-        return [self._checked(self._parse(f"{override.get_key_element()}={item}")) for item in values]
-
-    def _parse(self, word: str) -> Override:
-        try:
-            return self._parser.parse_overrides([word])[0]
-        except HydraException:
-            key, _, value = word.partition("=")
-            raise ConfigError(f"{word!r} cannot be read as an override; quote its value: \"{key}='{value}'\"") from None
 
     def _checked(self, override: Override) -> Override:
         group, choice = override.key_or_group, override.value()
@@ -136,7 +150,7 @@ class Composer:
             return override
         known = self.choices(group)
         if choice is None and group in ("experiment", "tasks"):
-            return self._parse(f"~{group}") if group == "experiment" else override
+            return self._reader.parse(f"~{group}") if group == "experiment" else override
         same = [name for name in known if name == choice] or [
             name for name in known if name.lower() == str(choice).lower()
         ]
@@ -146,9 +160,9 @@ class Composer:
         return override
 
     def _unknown(self, group: str, choice: str) -> str:
-        misnamed = self._project / "conf" / group / f"{choice}.yml"
-        if misnamed.exists():
-            return f"{misnamed} is not read; rename it to end in .yaml"
+        for path, place in misplaced(self._project):
+            if (place.parent.name, place.stem.lower()) == (group, choice.lower()):
+                return not_read(path, place, self._project)
         advice = nearest(choice, self.choices(group))
         return f"{group}={choice} is unknown, as there is no conf/{group}/{choice}.yaml; {advice}"
 
@@ -163,12 +177,16 @@ class Composer:
                 merged = _merged(merged, placed)
             config = OmegaConf.create(merged)
             ConfigLoaderImpl._apply_overrides_to_config(listed.config_overrides, config)
-            plain: dict[str, Any] = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)  # type: ignore[assignment]
+            with _bounded_references():
+                plain: dict[str, Any] = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)  # type: ignore[assignment]
         except MissingConfigException as error:
             group, _, choice = str(error.missing_cfg_file).rpartition("/")
             raise ConfigError(f"a defaults list is wrong: {self._unknown(group, choice)}") from None
         except MissingMandatoryValue as error:
-            raise ConfigError(f"{error.full_key} is missing; add {error.full_key}=... or set it in YAML") from None
+            raise MissingValue(f"{error.full_key} is missing; add {error.full_key}=... or set it in YAML") from None
+        except (_TooManyReferences, RecursionError):
+            limits = f"over {MAX_REFERENCES} references, {MAX_REFERRED_CHARACTERS // 2**20} MiB, or too deep"
+            raise ConfigError(f"the configuration's ${{...}} or nesting expands too far ({limits}); use less") from None
         except OmegaConfBaseException as error:
             raise ConfigError(f"{error.full_key}: {_first_line(error)}; {SHELL_VARIABLE_ADVICE}") from None
         except (HydraException, ValueError) as error:

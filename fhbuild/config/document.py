@@ -12,6 +12,7 @@ from omegaconf._utils import get_yaml_loader
 from fhbuild.errors import ConfigError
 
 MAX_VALUES = 50_000
+MAX_DEPTH = 32
 SHELL_VARIABLE_ADVICE = r"${...} refers to another key; for a shell variable write $NAME or \${NAME}"
 _FOREIGN_RESOLVER = re.compile(r"(?<!\\)\$\{\s*(?!bundled:|oc\.select:)([\w.]+)\s*:")
 _Loader = get_yaml_loader()
@@ -20,14 +21,17 @@ _Loader = get_yaml_loader()
 def refuse_foreign_resolvers(text: str, where: object) -> None:
     """`oc.env` would copy a key into the manifest, and `now` would change the id on every run."""
     if found := _FOREIGN_RESOLVER.search(text):
-        advice = "name a key's variable in provider.secret_name" if found[1] == "oc.env" else SHELL_VARIABLE_ADVICE
+        secret = "name a key's variable in provider.secret_name or harness.secrets"
+        advice = secret if found[1] == "oc.env" else SHELL_VARIABLE_ADVICE
         raise ConfigError(f"{where}: {found[0]}...}} is not allowed, as a manifest must be the same anywhere; {advice}")
 
 
-def _values(value: object) -> Iterator[object]:
+def _values(value: object, depth: int = 0) -> Iterator[object]:
+    if depth > MAX_DEPTH:
+        raise RecursionError
     yield value
     for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _values(item)
+        yield from _values(item, depth + 1)
 
 
 def parse_yaml(text: str, path: Path) -> dict[str, Any]:
@@ -38,7 +42,9 @@ def parse_yaml(text: str, path: Path) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise ConfigError(f"{path}{line}: {error.problem}; indent with spaces, and quote text with : or #") from None
-    except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
+    except RecursionError:
+        raise ConfigError(f"{path} is nested more than {MAX_DEPTH} deep; flatten it") from None
+    except (yaml.YAMLError, ValueError, TypeError) as error:
         raise ConfigError(f"{path} is not YAML ({str(error).splitlines()[0]}); write `key: value` lines") from None
     if len(values) > MAX_VALUES:
         raise ConfigError(f"{path} expands to more than {MAX_VALUES} values; use fewer aliases")

@@ -8,26 +8,34 @@ import attrs
 from attrs import evolve, frozen
 
 from fhbuild.config.benchmark import BenchmarkSection, resolve_benchmark
-from fhbuild.config.files import BUILT_IN, GROUPS, choices, read_small
-from fhbuild.config.memo import Compositions
-from fhbuild.config.tasks import Selection, TaskSet, select
+from fhbuild.config.checkout import Checkout
+from fhbuild.config.credentials import checked_secrets, refuse_credentials, refuse_keys_in_source
+from fhbuild.config.files import BUILT_IN, GROUPS, choices, read_small, refuse_near_misses
+from fhbuild.config.memo import Compositions, Job
+from fhbuild.config.tasks import Selection, TaskSet, select, warnings_of
 from fhbuild.errors import ConfigError
+from fhbuild.formatting import shortened
 from fhbuild.harness import harness_config_of
-from fhbuild.records.benchmark import Benchmark, Pinned
+from fhbuild.records.benchmark import Benchmark
 from fhbuild.records.convert import Mismatch, nearest, structure
+from fhbuild.records.identity import digest
 from fhbuild.records.manifest import (
     PROTOCOLS,
+    Corpus,
     Egress,
     Harness,
     Limits,
     Manifest,
     Provider,
     RuntimeSettings,
+    Source,
     Topology,
     Verifier,
 )
 from fhbuild.records.settings import Settings
-from fhbuild.store.content import source_digest
+from fhbuild.records.values import table, text
+from fhbuild.store.content import digests
+from fhbuild.store.source import list_source
 
 __all__ = ["Configuration", "Loader", "choices", "load"]
 
@@ -46,6 +54,8 @@ class Configuration:
     """None with `evidence=`."""
     overrides: tuple[str, ...]
     """This one job's, with no sweep left in them."""
+    sets_jobs: bool
+    """Otherwise `settings.jobs` is its runtime's default."""
 
 
 def load(overrides: Sequence[str], project: Path, built_in: Path = BUILT_IN) -> list[Configuration]:
@@ -77,19 +87,47 @@ def _provider(written: dict[str, Any]) -> Provider:
     )
 
 
-class Loader:
-    """Reads and hashes each file once, however many jobs name it."""
+def _refuse_credentials_in(plain: dict[str, Any]) -> None:
+    listed = (_as_list(table(plain, key), "secrets").get("secrets") for key in ("harness", "verifier"))
+    named = [str(name) for names in listed if isinstance(names, list) for name in names]
+    refuse_credentials(plain, text(table(plain, "provider").get("secret_name")), named)
 
-    def __init__(self, project: Path, built_in: Path = BUILT_IN) -> None:
-        self.compositions = Compositions(project, built_in)
-        self._project = project
+
+class Loader:
+    """Reads and hashes each file once, however many jobs name it.
+
+    With `past`, the YAML and the harness's files are those of a revision. Tasks and benchmark files stay today's.
+    """
+
+    def __init__(self, project: Path, built_in: Path = BUILT_IN, past: Checkout | None = None) -> None:
+        self._project, self._built_in, self._past = project, built_in, past
+        self.compositions = Compositions(self._as_it_was(project), self._as_it_was(built_in))
+        self.warnings: list[str] = []
+        """Those that have not been shown."""
         self._known: dict[str, Any] = {}
 
     def load(self, overrides: Sequence[str]) -> list[Configuration]:
         try:
-            return [self._configuration(plain, tuple(words)) for plain, words in self.compositions.jobs(overrides)]
+            return [self._configuration(plain, tuple(words)) for plain, words in self._jobs(overrides)]
         except Mismatch as error:
             raise ConfigError(str(error)) from None
+
+    def _jobs(self, overrides: Sequence[str]) -> list[Job]:
+        """Credentials are refused first, since any other refusal may quote a value."""
+        self._once("names", lambda: refuse_near_misses(self._as_it_was(self._project), self._built_in))
+        try:
+            jobs = self.compositions.jobs(overrides)
+        except ConfigError as error:
+            for key, _, value in (word.lstrip("+").partition("=") for word in overrides):
+                refuse_credentials(value, key=key)
+            refuse_credentials(str(error))
+            raise
+        for plain, _ in jobs:
+            _refuse_credentials_in(plain)
+        return jobs
+
+    def _as_it_was(self, path: Path) -> Path:
+        return self._past.as_it_was(path) if self._past else path
 
     def settings(self, overrides: Sequence[str]) -> Settings:
         """For a command that needs no manifest."""
@@ -97,7 +135,7 @@ class Loader:
             word for word in overrides if word.lstrip("+").partition("=")[0].split(".")[0] in {*_SETTINGS, "provider"}
         ]
         try:
-            return self._settings(self.compositions.jobs(own)[0][0])
+            return self._settings(self._jobs(own)[0][0])
         except Mismatch as error:
             raise ConfigError(str(error)) from None
 
@@ -121,7 +159,9 @@ class Loader:
             (section, imported), lambda: resolve_benchmark(section, self._project, for_imported_run=imported)
         )
         manifest = None if imported else self._manifest(plain, section, benchmark)
-        return Configuration(settings=settings, benchmark=benchmark, manifest=manifest, overrides=overrides)
+        return Configuration(
+            settings=settings, benchmark=benchmark, manifest=manifest, overrides=overrides, sets_jobs="jobs" in plain
+        )
 
     def _settings(self, plain: dict[str, Any]) -> Settings:
         values = {
@@ -143,7 +183,10 @@ class Loader:
         )
 
     def _manifest(self, plain: dict[str, Any], section: BenchmarkSection, benchmark: Benchmark) -> Manifest:
-        harness = self._harness(_mapping(plain, "harness"))
+        provider = _provider(_mapping(plain, "provider"))
+        harness = self._harness(_as_list(_mapping(plain, "harness"), "secrets"), provider.secret_name)
+        verifier = _strict(_as_list(_mapping(plain, "verifier"), "secrets"), Verifier, "verifier")
+        secrets = checked_secrets("verifier", verifier.secrets, verifier.env, provider.secret_name)
         runtime = _strict(plain.get("runtime"), RuntimeSettings, "runtime")
         if runtime.kind != "local":
             runtime = evolve(
@@ -161,7 +204,7 @@ class Loader:
             raise ConfigError(f"attempts must be between 1 and {MAX_ATTEMPTS}, and replicate 1 or more")
         return Manifest(
             harness=harness,
-            provider=_provider(_mapping(plain, "provider")),
+            provider=provider,
             runtime=runtime,
             topology=_strict(plain.get("topology"), Topology, "topology"),
             egress=evolve(
@@ -170,7 +213,7 @@ class Loader:
                 registries=tuple(sorted(set(egress.registries))),
             ),
             limits=_strict(_mapping(plain, "limits"), Limits, "limits"),
-            verifier=_strict(_mapping(plain, "verifier"), Verifier, "verifier"),
+            verifier=evolve(verifier, secrets=secrets),
             corpora=selection.corpora,
             tasks=selection.tasks,
             benchmark=benchmark,
@@ -183,20 +226,42 @@ class Loader:
             base = section.default_tasks or section.tasks
             chosen = evolve(base, **{key: value for key, value in attrs.asdict(chosen).items() if value})
         spare = section.tasks.corpora
-        return self._once((chosen, spare), lambda: select(chosen, self._project, "tasks", spare))
+        return self._once((chosen, spare), lambda: self._select(chosen, spare))
 
-    def _harness(self, written: dict[str, Any]) -> Harness:
-        values = dict(written)
+    def _select(self, chosen: TaskSet, spare: tuple[Corpus, ...]) -> Selection:
+        selection = select(chosen, self._project, "tasks", spare)
+        self.warnings += warnings_of(selection)
+        return selection
+
+    def _harness(self, written: dict[str, Any], secret_name: str | None) -> Harness:
+        values = dict(_as_list(written, "include"))
         if (script := values.pop("install_script", None)) is not None:
             if values.get("install"):
                 raise ConfigError("harness has both install and install_script; keep one")
-            values["install"] = read_small(self._path(script, "harness.install_script"))
+            values["install"] = read_small(self._as_it_was(self._path(script, "harness.install_script")))
+            refuse_credentials(values["install"], secret_name, key="harness.install_script")
         source = values.pop("source", None)
+        include = _strict(values.pop("include", None) or (), tuple[str, ...], "harness.include")
         harness = _strict(values, Harness, "harness")
+        harness = evolve(harness, secrets=checked_secrets("harness", harness.secrets, harness.env, secret_name))
         harness_config_of(harness)
         if source is None:
+            if include:
+                raise ConfigError("harness.include names paths of harness.source, which is not set; set that too")
             return harness
-        folder = self._path(source, "harness.source").resolve()
+        folder = self._as_it_was(self._path(source, "harness.source").resolve())
         if harness.repo or not folder.is_dir():
             raise ConfigError(f"harness.source ({folder}) must be a folder, and stands in place of repo and commit")
-        return evolve(harness, source=self._once(folder, lambda: Pinned(source_digest(folder), folder)))
+        inputs = folder, include, secret_name
+        return evolve(harness, source=self._once(inputs, lambda: self._source(*inputs)))
+
+    def _source(self, folder: Path, include: tuple[str, ...], secret_name: str | None) -> Source:
+        listing, left_out = list_source(folder, include)
+        # A rehearsal builds the checkpoint that a paid run then uses, so every provider's key counts.
+        usual = [f"{name.upper()}_API_KEY" for name in choices("provider", self._project, self._built_in)]
+        refuse_keys_in_source(listing, [secret_name, *usual] if secret_name else usual)
+        if left_out:
+            names = shortened(", ".join(left_out), 200)
+            self.warnings.append(f"harness.source leaves out {names}; name any that it needs in harness.include")
+        commit = self._past.revision.commit if self._past and folder.is_relative_to(self._past.tree) else None
+        return Source(digest(digests(listing)), folder, include, commit)

@@ -1,7 +1,7 @@
 """Compositions that a workspace has made before. Importing and running Hydra is half of a command with nothing to do.
 
-An entry is keyed on every byte that Hydra would read, so it cannot go stale. Nothing is checked or hashed from it:
-the files that a configuration names are read again each time.
+An entry is keyed on every file that was read or looked for, so it cannot go stale. Nothing is checked or hashed from
+it: the files that a configuration names are read again each time.
 """
 
 import hashlib
@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fhbuild.config.files import MAX_BYTES, PACKAGE
+from fhbuild.config.files import PACKAGE, fingerprint
 from fhbuild.records.identity import digest
 from fhbuild.store.files import write_atomically
 from fhbuild.store.runs import state_folder
@@ -36,25 +36,21 @@ class Compositions:
         return Composer(self._project, self._built_in)
 
     @cached_property
-    def _files(self) -> str:
-        found = hashlib.sha256(os.fsencode(PACKAGE))
-        for folder in (self._project / "conf", self._built_in, PACKAGE / "config"):
-            for home, _, names in sorted(os.walk(folder, followlinks=True)):
-                for path in sorted(Path(home, name) for name in names if name.endswith((".yaml", ".py"))):
-                    if path.is_file():
-                        with path.open("rb") as file:
-                            found.update(b"%b\0%b\0" % (os.fsencode(path), file.read(MAX_BYTES + 1)))
+    def _installation(self) -> str:
+        found = hashlib.sha256(os.fsencode(f"{self._project}\0{self._built_in}\0{PACKAGE}"))
+        for name in ("compose.py", "document.py", "files.py", "memo.py", "overrides.py"):
+            found.update((PACKAGE / "config" / name).read_bytes())
         return found.hexdigest()
 
     def jobs(self, overrides: Sequence[str]) -> list[Job]:
         values = [word.partition("=")[2] for word in overrides]
         # Whether a value with a comma is a sweep or a path depends on what exists.
-        inputs = [self._files, [os.path.exists(self._project / value) for value in values if "," in value]]
+        inputs = [self._installation, [os.path.exists(self._project / value) for value in values if "," in value]]
         out = next((word[4:] for word in reversed(overrides) if word.startswith("out=")), "runs")
         path = state_folder(self._project / out) / "composed" / f"{digest(list(overrides))[:16]}.json"
         try:
             saved = json.loads(path.read_bytes())
-            if saved["inputs"] == inputs:
+            if saved["inputs"] == inputs and all(fingerprint(name) == was for name, was in saved["read"].items()):
                 return list(saved["jobs"])
         except (OSError, ValueError):
             pass
@@ -62,7 +58,7 @@ class Compositions:
             (self._composer.compose(job), [item.input_line or "" for item in job])
             for job in self._composer.expand(overrides)
         ]
-        self._unsaved[path] = {"inputs": inputs, "jobs": jobs}
+        self._unsaved[path] = {"inputs": inputs, "read": self._composer.read, "jobs": jobs}
         return jobs
 
     def save(self, state: Path) -> None:

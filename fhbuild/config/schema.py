@@ -36,11 +36,14 @@ _AS_WRITTEN: dict[type, dict[str, Any]] = {
     Harness: {
         "source": str | None,
         "install_script": str | None,
+        "include": tuple[str, ...] | str,
+        "secrets": tuple[str, ...] | str,
         "tools_available": tuple[ToolBinding, ...] | None,
         "state_recovery": StateRecoveryConfig | None,
         "tracing": TracingConfig | None,
     },
     Provider: {"aliases": dict[str, str], "protocols": _one_or_more(attrs.fields(Provider).protocols)},
+    Verifier: {"secrets": tuple[str, ...] | str},
     BenchmarkSection: {"prices": PriceTable | str},
     TaskSet: {"only": tuple[str, ...] | str | None},
     Egress: {

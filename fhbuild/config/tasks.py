@@ -8,10 +8,11 @@ from attrs.validators import gt, optional
 
 from fhbuild.config.files import read_small
 from fhbuild.errors import ConfigError
+from fhbuild.formatting import shown
 from fhbuild.records.convert import nearest, significant
 from fhbuild.records.identity import digest
 from fhbuild.records.manifest import Corpus, TaskRef
-from fhbuild.records.task import TASK_ID, read_task
+from fhbuild.records.task import TASK_ID, read_task, unknown_keys
 from fhbuild.store.content import task_digest
 
 MAX_TASKS = 10_000
@@ -38,6 +39,8 @@ class TaskSet:
 class Selection:
     tasks: tuple[TaskRef, ...]
     corpora: tuple[Corpus, ...]
+    unreadable: tuple[str, ...] = ()
+    """What is wrong with the tasks in its folder that were not asked for."""
 
 
 def select(chosen: TaskSet, project: Path, key: str, spare_corpora: tuple[Corpus, ...] = ()) -> Selection:
@@ -49,15 +52,21 @@ def select(chosen: TaskSet, project: Path, key: str, spare_corpora: tuple[Corpus
         folder, ids, corpora = path, None, ()
     elif path:
         ids, corpora, source = _read_list(path), corpora or spare_corpora, str(path)
-    folders = _task_folders(folder) if folder else {}
+    folders, problems = _task_folders(folder) if folder else ({}, {})
+    if problems and ids is None and chosen.only is None:
+        raise ConfigError(next(iter(problems.values())))
     if ids is None and not folders:
         raise ConfigError(f"{key} names no task; set {key}.path to a task folder, or give corpora and ids")
-    found = sorted(folders) if ids is None else [_known(name, folders, corpora, source) for name in ids]
-    if chosen.only is not None:
-        found = _only(found, chosen.only, key)
+    try:
+        found = sorted(folders) if ids is None else [_known(name, folders, corpora, source) for name in ids]
+        found = found if chosen.only is None else _only(found, chosen.only, key)
+    except ConfigError as error:  # The task that was meant may be one whose name could not be read.
+        raise ConfigError("; also, ".join([str(error), *list(problems.values())[:1]])) from None
     kept = sorted(list(dict.fromkeys(found))[: chosen.limit])
     if not 0 < len(kept) <= MAX_TASKS:
         raise ConfigError(f"{key} selects {len(kept)} tasks; choose between 1 and {MAX_TASKS}")
+    for name in problems.keys() & kept:
+        raise ConfigError(problems[name])
     _check_slugs(kept)
     pins = {corpus.suite: digest(significant(corpus)) for corpus in corpora}
     tasks = tuple(
@@ -67,7 +76,7 @@ def select(chosen: TaskSet, project: Path, key: str, spare_corpora: tuple[Corpus
         for name in kept
     )
     # All of them or none, so that a subset and the whole set share a checkpoint.
-    return Selection(tasks, corpora if any(task.path is None for task in tasks) else ())
+    return Selection(tasks, corpora if any(task.path is None for task in tasks) else (), tuple(problems.values()))
 
 
 def _read_list(path: Path) -> tuple[str, ...]:
@@ -75,17 +84,36 @@ def _read_list(path: Path) -> tuple[str, ...]:
     return tuple(filter(None, lines))
 
 
-def _task_folders(folder: Path) -> dict[str, Path]:
+def _task_folders(folder: Path) -> tuple[dict[str, Path], dict[str, str]]:
+    """Each task's folder, and what is wrong with some, by id. One that cannot be read goes by its folder's name."""
     files = [folder / "task.toml"] if (folder / "task.toml").is_file() else sorted(folder.glob("*/task.toml"))
     if not files:
         raise ConfigError(f"{folder} holds no task.toml, itself or one level down; name a folder of Harbor tasks")
     found: dict[str, Path] = {}
+    problems: dict[str, str] = {}
     for file in files:
-        task = read_task(file.parent.resolve())
-        if task.id in found:
-            raise ConfigError(f"{file} and {found[task.id]} are both {task.id}; change [task] name in one")
-        found[task.id] = task.folder
-    return found
+        try:
+            name = read_task(file.parent.resolve()).id
+        except ConfigError as error:
+            name = f"local/{file.parent.name}"
+            problems[name] = str(error)
+        if name in found:
+            problems[name] = f"{file} and {found[name]} are both {name}; change [task] name in one"
+        found[name] = file.parent.resolve()
+    return found, problems
+
+
+def warnings_of(selection: Selection) -> list[str]:
+    """A line for a broken task that was passed over, and for each key of a selected task.toml that nothing reads."""
+    holders: dict[str, list[Path]] = {}
+    for folder in filter(None, (task.path for task in selection.tasks)):
+        for key in unknown_keys(folder):
+            holders.setdefault(key, []).append(folder / "task.toml")
+    lines = [f"not selected: {problem}" for problem in selection.unreadable[:1]]
+    for key, (first, *others) in holders.items():
+        more = f" and {len(others)} more" if others else ""
+        lines.append(f"{shown(first)}{more}: {key} is not a key of Harbor's, and is ignored; correct or remove it")
+    return lines
 
 
 def _known(name: str, folders: dict[str, Path], corpora: tuple[Corpus, ...], source: str) -> str:

@@ -1,38 +1,48 @@
 """The variants that a command line asks for."""
 
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from attrs import evolve
 
+from fhbuild.config.checkout import Revision
 from fhbuild.config.files import choices
 from fhbuild.config.load import Configuration, Loader
 from fhbuild.errors import ConfigError
 from fhbuild.evidence.layout import RUN_FILES, read_layout
+from fhbuild.formatting import printable
 from fhbuild.records.benchmark import Benchmark
 from fhbuild.records.convert import significant
 from fhbuild.records.identity import digest, variant_id
 from fhbuild.records.settings import Settings
 from fhbuild.records.variant import Variant
 
+GIT = "git:"
+"""Starts a `control` that names a revision."""
+
 
 def variants_of(overrides: Sequence[str], loader: Loader) -> list[Variant]:
     """One for each distinct job of the sweep. Controls hang on their candidates; see `with_controls`."""
-    configurations = loader.load(overrides)
-    _check_one_command(configurations)
-    controls = [_control(configuration, loader) for configuration in configurations]
+    configurations = _as_one_command(loader.load(overrides))
+    past_loaders: dict[str, Loader] = {}
+    controls = [_control(configuration, loader, past_loaders) for configuration in configurations]
     control_ids = {control.id: control for control in controls if control}
     variants: dict[str, Variant] = {}
     for configuration, control in zip(configurations, controls, strict=True):
         variant = _variant(configuration)
         if control and control.id == variant.id and len(configurations) == 1:
-            raise ConfigError(f"control={configuration.settings.control} is the harness under test; name another")
+            name = configuration.settings.control or ""
+            fix = "nothing that it takes has changed since" if name.startswith(GIT) else "name another"
+            raise ConfigError(f"control={name} is the harness under test; {fix}")
         if variant.id in control_ids:
             variant = control_ids[variant.id]
         elif control:
             variant = evolve(variant, control=control_ids[control.id])
         variants.setdefault(variant.id, variant)
+    while loader.warnings:
+        print(f"WARNING: {printable(loader.warnings.pop(0))}", file=sys.stderr)
     return list(variants.values())
 
 
@@ -40,10 +50,15 @@ def with_controls(variants: Sequence[Variant]) -> list[Variant]:
     return list(dict.fromkeys([*variants, *(variant.control for variant in variants if variant.control)]))
 
 
-def _check_one_command(configurations: Sequence[Configuration]) -> None:
-    for key in ("out", "jobs", "budget", "executor", "format"):
-        if len({getattr(configuration.settings, key) for configuration in configurations}) > 1:
+def _as_one_command(configurations: list[Configuration]) -> list[Configuration]:
+    """Refuses a sweep of what holds for the whole command. Where `jobs` is not set, Runta's default holds for all."""
+    deciding = [each for each in configurations if each.sets_jobs] or configurations
+    for key in ("out", "jobs", "budget", "executor", "format", "transcripts", "export_transcripts", "until"):
+        among = [each for each in configurations if each.sets_jobs or key != "jobs"]
+        if len({getattr(each.settings, key) for each in among}) > 1:
             raise ConfigError(f"{key} holds for the whole command and cannot be swept; give it one value")
+    jobs = min(filter(None, (each.settings.jobs for each in deciding)), default=None)
+    return [evolve(each, settings=evolve(each.settings, jobs=jobs)) for each in configurations]
 
 
 def _variant(configuration: Configuration) -> Variant:
@@ -63,14 +78,31 @@ def _variant(configuration: Configuration) -> Variant:
     )
 
 
-def _control(configuration: Configuration, loader: Loader) -> Variant | None:
-    """The same job with only the harness changed."""
-    name = configuration.settings.control
-    if name is None or configuration.manifest is None or name not in choices("harness", Path.cwd()):
+def _control(configuration: Configuration, loader: Loader, past_loaders: dict[str, Loader]) -> Variant | None:
+    """The same job with only the harness changed, or as it was at a revision."""
+    settings, name = configuration.settings, configuration.settings.control or ""
+    if name.startswith(GIT):
+        control = _at_revision(configuration, name, past_loaders)
+    elif configuration.manifest and name and name in choices("harness", Path.cwd()):
+        kept = [word for word in configuration.overrides if re.split("[.=]", word.lstrip("+~"))[0] != "harness"]
+        [control] = loader.load([*kept, f"harness={name}"])
+    else:
         return None
-    kept = [word for word in configuration.overrides if word.lstrip("+~").partition("=")[0].split(".")[0] != "harness"]
-    [control] = loader.load([*kept, f"harness={name}"])
-    return _variant(evolve(control, settings=evolve(control.settings, control=None, label=None, display_rank=False)))
+    return _variant(evolve(control, settings=evolve(settings, control=None, label=None, display_rank=False)))
+
+
+def _at_revision(configuration: Configuration, name: str, loaders: dict[str, Loader]) -> Configuration:
+    if configuration.manifest is None:
+        raise ConfigError(f"control={name} needs a configuration, and evidence= has none; name a run folder")
+    if name not in loaders:
+        revision = Revision.named(name.removeprefix(GIT), Path.cwd(), f"control={name}")
+        loaders[name] = Loader(Path.cwd(), past=revision.kept_in(configuration.settings.out))
+    try:
+        [control] = loaders[name].load(configuration.overrides)
+    except ConfigError as error:
+        advice = "for what git does not hold, give an earlier run's id as the control"
+        raise ConfigError(f"control={name}, at that revision: {error} ({advice})") from None
+    return control
 
 
 def imported_variant(evidence: Path, benchmark: Benchmark, settings: Settings) -> Variant:
@@ -81,7 +113,7 @@ def imported_variant(evidence: Path, benchmark: Benchmark, settings: Settings) -
         raise ConfigError(f"out={settings.out} is inside evidence={evidence}, which is only read; set out= elsewhere")
     facts = layout.facts
     name = facts.run_id or (layout.job[0][0] if layout.job else evidence).name
-    about = [name, facts.harness, facts.model, facts.checkpoint, facts.started_at, significant(benchmark)]
+    about = [name, facts.harness, layout.named_model, facts.checkpoint, facts.started_at, significant(benchmark)]
     identifier = digest(about)[:12]
     harness = re.sub(r"[^A-Za-z0-9_.+-]+", "-", facts.harness).strip("-.")[:64] or "harness"
     return Variant(

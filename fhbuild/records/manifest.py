@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urljoin, urlsplit
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 from attrs.validators import ge, gt, optional
 
-from fhbuild.records.benchmark import Benchmark, Pinned
+from fhbuild.records.benchmark import Benchmark
 from fhbuild.records.convert import UNHASHED
 from fhbuild.records.task import Environment
 
+GROUPS = ("harness", "provider", "benchmark", "tasks", "runtime", "topology", "egress", "experiment")
+"""The folders of conf/."""
 RunnerName = Literal["builtin", "harbor", "pier"]
 WireProtocol = Literal["chat", "responses", "messages"]
 PROTOCOLS: tuple[WireProtocol, ...] = ("chat", "responses", "messages")
@@ -53,6 +55,23 @@ class Toolchain:
     node: str | None = None
 
 
+@frozen
+class Source:
+    """A harness's folder, identified by the files that it takes. A manifest read back from a run has only that."""
+
+    sha256: str
+    path: Path | None = field(default=None, eq=False, metadata=UNHASHED)
+    include: tuple[str, ...] = field(default=(), eq=False, metadata=UNHASHED)
+    """Paths to take although git ignores them."""
+    commit: str | None = field(default=None, eq=False, metadata=UNHASHED)
+    """Set where `path` is a checkout that we made."""
+    is_copy: bool = field(default=False, eq=False, metadata=UNHASHED)
+    """`path` holds just what was taken."""
+
+    def copied_to(self, path: Path) -> "Source":
+        return evolve(self, path=path, is_copy=True)
+
+
 @frozen(kw_only=True)
 class Harness:
     name: str
@@ -63,7 +82,7 @@ class Harness:
     agent_options: dict[str, str] = field(factory=dict)
     repo: str | None = None
     commit: str | None = None
-    source: Pinned | None = None
+    source: Source | None = None
     """A local folder, in place of `repo`."""
     toolchain: Toolchain = Toolchain()
     install: str | None = None

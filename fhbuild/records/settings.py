@@ -36,3 +36,7 @@ class Settings:
     """False keeps no prompts or answers."""
     export_transcripts: bool = False
     """True puts transcripts in an export, which otherwise has none."""
+    drop_work: bool = False
+    """With prune: also drop the agents' kept files."""
+    fresh: bool = False
+    """With shell: start from the task's own files."""

@@ -73,6 +73,9 @@ def test_a_misspelt_target_gets_the_nearest(project):
         (["harness.version=é=1"], "\"harness.version='é=1'\""),
         (["jobs=0"], "jobs must be auto or a whole number"),
         (["jobs=1,2"], "cannot be swept"),
+        (["harness.env.PROMPT=Be brief, and kind"], "would start a sweep of 2 variants"),
+        (["harness.run=echo a,b c"], "would start a sweep"),
+        (["verifier.env.A=你好,世界"], "would start a sweep"),
         (["attempts=0"], "attempts must be between"),
         (["budget.usd=lots"], "budget.usd must be a number"),
         (["budget.usd=nan"], "budget.usd must be a number"),
@@ -97,6 +100,10 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(
 )
 
 
+def chain(reference):
+    return ACME + "env:\n  A0: x\n" + "".join(f"  A{n + 1}: '{reference % n * 10}'\n" for n in range(12))
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
@@ -109,8 +116,11 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(
         ("- a\n", "holds a list"),
         ("", "harness.name is missing"),
         (BOMB, "expands to more than"),
+        (ACME + "tracing: " + "{a: " * 200 + "1" + "}" * 200, "nested more than 32 deep"),
+        (chain("${harness.env.A%d}"), "expands too far"),
+        (chain("${oc.select:harness.env.A%d}"), "expands too far"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_refused_files(here, text, expected):
     here.write("conf/harness/acme.yaml", text)
@@ -227,3 +237,80 @@ def test_a_remembered_composition_follows_any_edit(project):
     path.write_text(path.read_text().replace("1.0", "2.0"))
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert "version: '2.0'" in project.run("manifest", *words).stdout
+
+
+def test_a_remembered_composition_follows_an_include_from_elsewhere_and_a_new_file(project):
+    words = tiny.set_up(project, 1)
+    project.write("conf/config.yaml", "defaults:\n  - ../shared/limits@limits\n")
+    project.write("shared/limits.yaml", "processes: 500")
+    project.run("checkpoint", *words)
+    project.write("shared/limits.yaml", "processes: 600")
+    assert project.json("manifest", *words)[0]["limits"]["processes"] == 600
+    project.run("checkpoint", *words)
+    project.write("conf/egress/provider-only.yaml", "hosts: [example.com]")
+    assert project.json("manifest", *words)[0]["egress"]["hosts"] == ["example.com"]
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ("1,2", ["1", "2"]),
+        ("0.10, 1.0,1e3", ["0.10", "1.0", "1e3"]),
+        ("true", ["true"]),
+        ("range(2,7,2)", ["2", "4", "6"]),
+        ("range(0,0.3,0.1)", ["0.0", "0.1", "0.2"]),
+        ("Café au lait = 1", ["Café au lait = 1"]),
+        ("'Be brief, please'", ["Be brief, please"]),
+        ("'Be brief','Think, then act',3", ["Be brief", "Think, then act", "3"]),
+        (r"one\, two", ["one, two"]),
+        ("${harness.version}", ["1.0.0"]),
+    ],
+)
+def test_variables_are_text_as_typed_and_sweep(here, value, expected):
+    found = api.variants(f"harness.env.A={value}")
+    assert [each.manifest.harness.env["A"] for each in found] == expected
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "config.yml",
+        "Config.yaml",
+        "harness/acme.yml",
+        "egress/open.YAML",
+        "tasks/a.yaml.txt",
+        "providers/moonshot.yaml",
+    ],
+)
+def test_a_near_miss_is_an_error_and_other_files_are_the_users(here, name):
+    for own in ("models.yml", "harness/prompt.md", "harness/.acme.yaml.swp", "harness/a.yaml~", "experiments/x.yaml"):
+        here.write(f"conf/{own}", "[")
+    variant_id()
+    with pytest.raises(ConfigError, match=r"rename it to conf/experiment/x\.yaml"):
+        variant_id("experiment=x")
+    here.write(f"conf/{name}", "")
+    with pytest.raises(ConfigError, match=f"conf/{name} is not read"):
+        variant_id()
+
+
+def test_runta_beside_another_runtime_needs_no_jobs(here):
+    assert [each.settings.jobs for each in api.variants("runtime=docker,runta")] == [1, 1]
+    assert [each.settings.jobs for each in api.variants("runtime=docker,runta", "jobs=auto")] == [None, None]
+
+
+def test_only_the_selected_tasks_must_be_sound_and_unknown_keys_are_named(here, capsys):
+    words = tiny.set_up(here, 2)
+    here.write("tasks/copy/task.toml", '[task]\nname = "tiny/t01"')
+    here.write("tasks/broken/task.toml", "[")
+    here.write("tasks/t00/task.toml", '[task]\nname = "tiny/t00"\n[agent]\ntimeout_secs = 1')
+    assert [task.id for task in manifest(*words, "tasks.only=t00").tasks] == ["tiny/t00"]
+    assert "tasks/t00/task.toml: agent.timeout_secs is not a key" in capsys.readouterr().err
+    for only, problem in (("t0*", "are both tiny/t01"), ("broken", "cannot be read"), ("null", "cannot be read")):
+        with pytest.raises(ConfigError, match=problem):
+            manifest(*words, f"tasks.only={only}")
+
+
+def test_baseten_takes_the_benchmarks_names_and_its_own(here):
+    [variant] = api.variants("provider=baseten", "provider.model=glm-5.3,zai-org/GLM-5.3,baseten/zai-org/GLM-5.3")
+    assert (variant.manifest.provider.wire_model, variant.manifest.provider.protocols) == ("zai-org/GLM-5.3", ("chat",))
+    assert variant_id("provider.protocols=messages,responses,chat") == variant_id()

@@ -39,7 +39,7 @@ def _field(change: Change) -> str:
         # Both are cut short, so start near the first difference.
         differing = (index for index, (old, new) in enumerate(zip_longest(before, after)) if old != new)
         start = max(0, next(differing) - _CONTEXT)
-        before, after = ("…" * bool(start) + text[start:] for text in (before, after))
+        before, after = (f"…{text[start:]}" if start else text for text in (before, after))
     return f"{_code(change.key)}: {_code(shown(before))} → {_code(shown(after))}"
 
 
@@ -48,7 +48,7 @@ def _cost(estimate: Estimate, is_rehearsal: bool) -> str:
         return "free (Rehearsal, no model)"
     if (usd := estimate.usd) is None:
         return "cost unknown, with no earlier run to go by"
-    unknown = f", and {plural(estimate.unknown_trials, 'trial')} of unknown cost" * bool(estimate.unknown_trials)
+    unknown = f", and {plural(estimate.unknown_trials, 'trial')} of unknown cost" if estimate.unknown_trials else ""
     return f"about {dollars(usd.expected)} ({dollars(usd.low)} to {dollars(usd.high)}){unknown}"
 
 
@@ -74,7 +74,7 @@ def _impact(impact: Impact, earlier: GroupChoice | None) -> Iterator[str]:
         yield f"- To run: {plural(impact.to_run, 'trial')}, {_cost(impact.rerun, impact.is_rehearsal)}"
     losses = [
         f"{_code(run.name)}: {plural(run.trials, 'valid trial')}, {_cost(run.rerun, run.is_rehearsal)} to rerun"
-        + "; **it was comparable**" * run.was_comparable
+        + ("; **it was comparable**" if run.was_comparable else "")
         for run in impact.stored
     ]
     yield from _items("Stored runs that would not be reused:", losses)
@@ -90,7 +90,7 @@ def _problems(problems: dict[GroupChoice, str]) -> list[str]:
     for subject, problem in problems.items():
         met_by.setdefault(problem, []).append(subject)
     return [
-        f"{_code(first)}{f' and {len(others)} more' * bool(others)}: {_code(problem)}"
+        f"{_code(first)}{f' and {len(others)} more' if others else ''}: {_code(problem)}"
         for problem, (first, *others) in met_by.items()
     ]
 
