@@ -23,6 +23,7 @@ PROTOCOLS: tuple[WireProtocol, ...] = ("chat", "responses", "messages")
 RUNNER_VERSIONS = {"harbor": "0.22.0", "pier": "0.3.1"}
 """Unless the benchmark or the runtime names another."""
 DEFAULT_MEMORY_MB = 4096
+HARNESS_NAME = re.compile(r"\w[\w.+-]{0,63}")
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -100,7 +101,7 @@ class Harness:
 
     def __attrs_post_init__(self) -> None:
         _require(
-            re.fullmatch(r"\w[\w.+-]{0,63}", self.name),
+            HARNESS_NAME.fullmatch(self.name),
             f".name is {self.name!r}; it names a folder, so use up to 64 letters, digits and -_.+, and set a label",
         )
         _require(bool(self.run) != bool(self.agent), "needs either run (a command) or agent (a runner's own), not both")
