@@ -1,5 +1,6 @@
 """An append-only file of records, one a line, that is whole whenever the worker is killed."""
 
+import errno
 import json
 from collections import Counter
 from collections.abc import Callable
@@ -25,7 +26,9 @@ class Journal:
                 file.write(line.encode())
         except OSError as error:
             # A trial that goes on unrecorded would be scored with the wrong cost.
-            self._abort(Abort(kind="worker_died", detail=f"{self._path.name} cannot be written ({error.strerror})"))
+            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+            detail = f"{self._path.name} cannot be written ({error.strerror})"
+            self._abort(Abort(kind="disk" if is_full else "worker_died", detail=detail))
 
     def append_some(self, kind: object, record: object) -> None:
         """For what an agent can cause for free, in a loop."""

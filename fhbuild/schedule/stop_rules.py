@@ -97,8 +97,10 @@ class StopRules:
                 problem = f"the first {CRASHED_TRIALS} trials of {name} ended alike: {filed.cause}"
                 self._reasons.setdefault(trial.variant, problem)
         elif trial.variant not in self._has_called:
-            self._silent[trial.variant] += 1
-            if self._silent[trial.variant] >= SILENT_TRIALS:
+            # Tasks whose environments fail, each in its own way, say nothing of the harness or of the other tasks.
+            alike = trial.variant, None if result.agent_execution_started else filed.cause
+            self._silent[alike] += 1
+            if self._silent[alike] >= SILENT_TRIALS:
                 problem = f"the first {SILENT_TRIALS} trials of {name} made no metered call: {filed.cause}"
                 self._reasons.setdefault(trial.variant, problem)
 

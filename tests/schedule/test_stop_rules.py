@@ -48,7 +48,7 @@ class Run:
         task = TaskRef(id=f"test/{task}", sha256="")
         return PlannedTrial(variant=self.variant, manifest=self.manifest, conditions="", task=task, attempt=attempt)
 
-    def end(self, *calls, abort=None, log=None, task=None, was_retry=False, **result):
+    def end(self, *calls, abort=None, log=None, task=None, was_retry=False, detail=None, has_started=True):
         self.count += 1
         folder = self.folder / str(self.count)
         (folder / "jobs/j/t/agent").mkdir(parents=True)
@@ -58,10 +58,9 @@ class Run:
         result = evolve(
             blank("test/task"),
             status="failure" if SERVED in calls and not abort else "infra_invalid",
-            abort=abort and Abort(kind=abort, detail=f"because of the {abort}"),
+            abort=abort and Abort(kind=abort, detail=detail or f"because of the {abort}"),
             harness_exception=CRASH if log else None,
-            agent_execution_started=True,
-            **result,
+            agent_execution_started=has_started,
         )
         trial = self.trial(task, self.count) if task else self.trial(self.count)
         self.rules.take_in(trial, FiledTry(folder, result), was_retry=was_retry)
@@ -137,6 +136,13 @@ def test_only_the_same_crash_in_the_first_trials_halts(run, logs, halts):
 def test_a_try_that_the_machine_failed_is_repeated_once(run):
     assert not run.rules.forbids(run.end(abort="worker_died"))
     assert run.rules.forbids(run.end(abort="worker_died", was_retry=True))
+
+
+def test_broken_environments_halt_only_if_they_break_alike(run):
+    for detail in ("no image a", "no image b", "no image c", "no engine", "no engine", "no engine"):
+        assert not run.is_halted
+        run.end(abort="setup", detail=detail, has_started=False, was_retry=True)
+    assert run.is_halted
 
 
 def test_silent_trials_quote_the_gateway_s_refusal_before_a_probe_s(run):
