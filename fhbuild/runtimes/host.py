@@ -37,8 +37,12 @@ class HostRuntime(ABC):
     def refusal(self, manifest: Manifest, task: TaskRef) -> str | None:
         return None
 
-    def prepare_tasks(self, manifest: Manifest, tasks: Sequence[TaskRef], say: Callable[[str], None]) -> None:  # noqa: B027
-        """Nothing, where each try makes its own images."""
+    def prepare_tasks(self, manifest: Manifest, tasks: Sequence[TaskRef], say: Callable[[str], None]) -> None:
+        self.complete_checkpoint(manifest, tasks, say)
+
+    def complete_checkpoint(self, manifest: Manifest, tasks: Sequence[TaskRef], say: Callable[[str], None]) -> None:
+        """Add to the checkpoint what these tasks need of it, before it is used or copied to another machine."""
+        return
 
     def has_checkpoint(self, manifest: Manifest) -> bool:
         return (self.checkpoint_folder(manifest) / "manifest.json").exists()
@@ -91,4 +95,8 @@ class HostRuntime(ABC):
             if folder.is_dir() and not any(key in folder.name for key in keep_checkpoints):
                 remove_tree(folder)
                 removed.append(f"checkpoint {folder.name}")
-        return removed
+        return removed + self.prune_images()
+
+    def prune_images(self) -> list[str]:
+        """Remove those of this machine's images that only pruned checkpoints used, and describe each."""
+        return []

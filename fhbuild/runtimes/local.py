@@ -98,13 +98,13 @@ class LocalRuntime(HostRuntime):
         on_images = [task for task in tasks if self._image_recipes(manifest, task)]
         if not on_images:
             return
-        self.prepare_harness(manifest, on_images, say)
+        self.complete_checkpoint(manifest, on_images, say)
         with ThreadPoolExecutor(IMAGES_AT_ONCE) as pool:
             made = pool.map(lambda task: self._provide(manifest, task, say), on_images)
             for problem in dict.fromkeys(each.problem for each in made if each.problem):
                 say(f"WARNING: {problem}")
 
-    def prepare_harness(self, manifest: Manifest, tasks: Sequence[TaskRef], say: Callable[[str], None]) -> None:
+    def complete_checkpoint(self, manifest: Manifest, tasks: Sequence[TaskRef], say: Callable[[str], None]) -> None:
         """Give the checkpoint a Python of its own, if it borrows the host's and one of these tasks has an image."""
         from fhbuild.checkpoint import provision
 
@@ -154,14 +154,17 @@ class LocalRuntime(HostRuntime):
         super().remove(spec)
 
     def prune(self, keep_checkpoints: Collection[str], keep_tries: Collection[str]) -> list[str]:
-        from fhbuild.runners.builtin.images import supply
-
         removed = []
         for scratch in sorted(self.state.glob("workers/*/scratch")):
             if scratch.with_name(PROVISIONS).exists() and WorkerFolder(scratch.parent).poll().state != "running":
                 _clear_scratch(scratch.parent)
                 removed.append(f"the scratch files of {scratch.parent.name}")
-        return [*removed, *super().prune(keep_checkpoints, keep_tries), *supply.prune()]
+        return removed + super().prune(keep_checkpoints, keep_tries)
+
+    def prune_images(self) -> list[str]:
+        from fhbuild.runners.builtin.images import supply
+
+        return supply.prune()
 
 
 def _clear_scratch(worker: Path) -> None:

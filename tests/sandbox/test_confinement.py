@@ -1,4 +1,4 @@
-"""What a harness can and cannot do, as root and as an ordinary user. Each user's trials share one command."""
+"""What a harness can and cannot do, on the host's programs and on an image, as root and as an ordinary user."""
 
 import os
 import secrets
@@ -6,19 +6,20 @@ import shutil
 import signal
 import socket
 import sys
-import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from fhbuild.store.files import remove_tree
-from tests.conftest import ROOT, Project
+from tests.conftest import ROOT
+from tests.registry import Registry
 from tests.runners.builtin import rig
 from tests.runners.builtin.rig import SELECTED, judged, outcomes, write_task
 
 NEVER = judged("test -e /app/never")
 SLOW_NEVER = judged("sleep 0.3; test -e /app/never")
 SECOND = "[agent]\ntimeout_sec = 1\n"
+SMALL = "[environment]\nmemory_mb = 64\n"
 FORKS = """
 import os, signal
 started = 0
@@ -37,7 +38,8 @@ for bin in /usr/local/bin /run/fh-tools ~/.local/bin; do test -w $bin && echo 't
 """
 SWAPPING = """
 rmdir /logs/verifier /tests; mv /logs /old; mkdir -p /logs/verifier /tests; ln -s /app /logs/verifier
-echo 'touch /app/never' >/tests/test.sh; rm /bin /lib /lib64; mv /etc /old
+echo 'touch /app/never' >/tests/test.sh
+test -w /usr || { rm /bin /lib /lib64; mv /etc /old; }
 """
 LURKING = """
 while sleep 0.05; do
@@ -53,19 +55,52 @@ LINKING = """
 cd /logs; ln -s {home}/canary agent/file; ln -s {home} agent/folder; mkfifo agent/pipe
 rmdir artifacts; ln -s {home} artifacts; echo kept >agent/own; chmod 0 agent/own agent
 """
+SHARED_MEMORY = """
+import ctypes, os, sys, time
+if sys.argv[1] == "memfd":
+    held = os.memfd_create("held")
+    for _ in range(200):
+        os.write(held, bytes(1 << 20))
+else:
+    libc = ctypes.CDLL(None)
+    libc.shmat.restype = ctypes.c_void_p
+    for _ in range(20):
+        address = libc.shmat(libc.shmget(0, 10 << 20, 0o600), None, 0)
+        ctypes.memset(address, 1, 10 << 20)
+        libc.shmdt(ctypes.c_void_p(address))
+time.sleep(20)
+"""
+# Each would fail with another error, or succeed, if the kernel were asked. The numbers are those of x86-64.
+FILTERED_CALLS = """
+import ctypes, errno, platform
+libc = ctypes.CDLL(None, use_errno=True)
+calls = {"unshare": 272, "keyctl": 250, "add_key": 248, "io_uring_setup": 425, "userfaultfd": 323, "mbind": 237}
+for name, number in calls.items() if platform.machine() == "x86_64" else ():
+    assert (libc.syscall(number, 0, 0, 0, 0, 0, 0), ctypes.get_errno()) == (-1, errno.EPERM), name
+"""
+ON_THE_HOST = {
+    "read-only": "for path in /usr /usr/bin/env /etc/ld.so.preload; do test -e $path; test ! -w $path; done",
+    "privileges": "test $(grep -c '^Cap.*\t0*$' /proc/self/status) = 5; test ! -e /etc/shadow",
+    "python": "/run/fh-tools/python3 -c 'import ssl, sqlite3'",
+}
+ON_AN_IMAGE = {
+    "read-only": 'test ! -w /proc/sysrq-trigger; test ! -w /sys/kernel; test -z "$(cat /proc/keys /proc/timer_list)"',
+    "privileges": "test $(grep -cE '^Cap(Eff|Bnd).*0a80425fb$' /proc/self/status) = 2",
+    "python": f"python3 - <<END{FILTERED_CALLS}END",
+}
 
 
-def write_tasks(project, home, port, marker):
-    hidden = [home / "canary", project.folder, ROOT / "fhbuild/bundled", "/solution", "/tests/test.sh", "/etc/shadow"]
-    read_only = ("/usr", "/usr/bin/env", "/opt/fh", "/proc/sys/kernel/core_pattern", "/etc/ld.so.preload")
+def write_tasks(project, home, port, marker, expected):
+    hidden = [home / "canary", project.folder, ROOT / "fhbuild/bundled", "/solution", "/tests/test.sh"]
+    read_only = "for path in /opt/fh /proc/sys/kernel/core_pattern; do test -e $path; test ! -w $path; done"
     self_checking = {
         "files": "\n".join(f"test ! -e {path}" for path in hidden),
         "variables": 'test -z "$HOST_CANARY"; test -z "$(grep -ls host-canar[y] /proc/*/environ)"',
-        "read-only": "\n".join(f"test -e {path}; test ! -w {path}" for path in read_only),
+        "read-only": f"{read_only}; {expected['read-only']}",
         "devices": "grep ' /dev/null ro,' /proc/self/mountinfo; test -z \"$(find /dev -type b)\"",
-        "privileges": "test $(grep -c '^Cap.*\t0*$' /proc/self/status) = 5; unshare -U true && exit 1",
+        "privileges": f"{expected['privileges']}; unshare -U true && exit 1",
         "network": f"test $(grep -c : /proc/net/dev) = 2; (: </dev/tcp/127.0.0.1/{port}) && exit 1",
-        "python": "/run/fh-tools/python3 -c 'import ssl, sqlite3'",
+        "python": expected["python"],
         "links": LINKING.format(home=home),
         "noisy": "head -c 3M /dev/zero; truncate -s 1T /logs/agent/sparse",
     }
@@ -81,25 +116,35 @@ def write_tasks(project, home, port, marker):
     late = "(setsid sh -c 'until test -e /app/verifying; do sleep 0.05; done; touch /app/never' &); sleep 60"
     write_task(project, "late", late, judged("touch verifying; sleep 0.5; test -e never"), SECOND)
     hog = "python3 -c 'import time; kept = bytes(range(200)) * (1 << 20); time.sleep(20)'; echo $? >status"
-    write_task(project, "memory", hog, judged("grep 137 status"), "[environment]\nmemory_mb = 64\n")
+    write_task(project, "memory", hog, judged("grep 137 status"), SMALL)
+    write_task(project, "shm", "head -c 200M /dev/zero >/dev/shm/big && touch never", NEVER, SMALL)
+    for kind in ("memfd", "segments"):
+        write_task(project, kind, f"python3 - {kind} <<END && touch never{SHARED_MEMORY}END", NEVER, SMALL)
     write_task(project, "processes", f"python3 -S - >forks <<END{FORKS}END", judged("grep refused forks"))
 
 
-@pytest.fixture(scope="module", params=["ourselves", "nobody"] if os.geteuid() == 0 else ["ourselves"])
-def run(request):
-    home, marker = Path(tempfile.mkdtemp(prefix="fh-test-")), f"left-{secrets.token_hex(6)}"
-    project = rig.nobodys_project(home) if request.param == "nobody" else Project(home / "project")
-    (home / "canary").write_text("host-canary")
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        write_tasks(project, home, server.getsockname()[1], marker)
-        variables = {"HOME": str(home), "HOST_CANARY": "host-canary"}
-        project.run("trials", *SELECTED, "limits.log_mb=1", "limits.processes=40", "jobs=4", env=variables, check=False)
-    yield outcomes(project), project, marker
-    remove_tree(home)
+@pytest.fixture(scope="module", params=["host", pytest.param("image", marks=pytest.mark.docker)])
+def root_fs(request):
+    return request.param
+
+
+@pytest.fixture(scope="module", params=rig.USERS)
+def run(request, root_fs):
+    """All of one user's trials on one kind of root share a command."""
+    marker, words = f"left-{secrets.token_hex(6)}", ["limits.log_mb=1", "limits.processes=40", "jobs=4"]
+    with rig.project_of(request.param) as project, ExitStack() as stack:
+        home, server = project.folder.parent, stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        (home / "canary").write_text("host-canary")
+        if root_fs == "image":
+            project.env |= stack.enter_context(Registry()).env
+            words.append("++runtime.image=local/base:1")
+        write_tasks(project, home, server.getsockname()[1], marker, ON_THE_HOST if root_fs == "host" else ON_AN_IMAGE)
+        project.run("trials", *SELECTED, *words, env={"HOST_CANARY": "host-canary"}, check=False)
+        yield outcomes(project), project, marker
 
 
 @pytest.mark.parametrize("name", ["files", "variables", "read-only", "devices", "privileges", "network", "python"])
-def test_the_harness_has_the_hosts_programs_and_nothing_else(run, name):
+def test_the_harness_has_its_roots_programs_and_nothing_else(run, name):
     assert run[0][name].reward == 1
 
 
@@ -120,8 +165,17 @@ def test_a_service_can_neither_read_the_tests_nor_write_the_reward_during_the_ve
     assert run[0]["lurker"].exception == "RewardFileNotFoundError"
 
 
-@pytest.mark.parametrize("name", ["killer", "swapper", "tools"])
-def test_the_verifier_cannot_be_stopped_or_tampered_with(run, name):
+@pytest.mark.parametrize("name", ["killer", "swapper"])
+def test_the_verifier_cannot_be_stopped_or_swapped(run, name):
+    assert run[0][name].reward == 0
+
+
+def test_the_verifier_has_the_agents_home_only_where_it_would_under_harbor(run, root_fs):
+    assert run[0]["tools"].reward == {"host": 0, "image": 1}[root_fs]
+
+
+@pytest.mark.parametrize("name", ["shm", "memfd", "segments"])
+def test_shared_memory_counts_against_the_cap(run, name):
     assert run[0][name].reward == 0
 
 
@@ -190,7 +244,9 @@ def test_without_namespaces_nothing_runs(tmp_path):
     (tmp_path / "project").mkdir()
     project = rig.WrappedProject(tmp_path / "project", "", rig.WITHOUT_NAMESPACES)
     write_task(project, "any")
-    assert "runtime=docker" in project.refusal("trials", *SELECTED)
+    assert "run `sudo sysctl -w user.max_user_namespaces=15000`, or add runtime=docker" in project.refusal(
+        "trials", *SELECTED
+    )
     assert not outcomes(project)
 
 

@@ -122,4 +122,4 @@ class Node:
         ]
         for build in unused:
             remove_tree(build)
-        return [build.name for build in unused]
+        return [*(f"checkpoint {build.name}" for build in unused), *self._runtime(workspace).prune_images()]

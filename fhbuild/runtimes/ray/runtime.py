@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import frozen
 
+from fhbuild.checkpoint.toolchain import PORTABLE
 from fhbuild.errors import ConfigError, FhbuildError, SetupError
 from fhbuild.records.identity import digest
 from fhbuild.records.manifest import Manifest, TaskRef
@@ -63,7 +64,8 @@ class RayRuntime:
         return self._inner.refusal(manifest, task)
 
     def prepare_tasks(self, manifest: Manifest, tasks: Sequence[TaskRef], say: Callable[[str], None]) -> None:
-        self._inner.prepare_tasks(manifest, tasks, say)
+        """A node makes a task's images itself, before it starts the first worker for that task."""
+        self._inner.complete_checkpoint(manifest, tasks, say)
 
     def has_checkpoint(self, manifest: Manifest) -> bool:
         return self._inner.has_checkpoint(manifest)
@@ -122,9 +124,10 @@ class RayRuntime:
             raise SetupError(
                 f"the Ray node {node[:8]} has {theirs}, and this machine {installation()}; make them alike"
             )
-        # A checkpoint never changes, and one built again under the same key has another manifest.
+        # A checkpoint only ever gains a part, and each part that is built again has another manifest.
         checkpoint = self._inner.checkpoint_folder(spec.manifest)
-        build = f"{self._workspace}/{key}-{file_digest(checkpoint / 'manifest.json')[:16]}"
+        manifests = (checkpoint / "manifest.json", checkpoint / PORTABLE / "manifest.json")
+        build = f"{self._workspace}/{key}-{digest([file_digest(path) for path in manifests if path.exists()])[:16]}"
         cluster.deliver(node, checkpoint, checkpoint_place(build, key))
         if task.path and not cluster.call(node, "has", task_place(build, task.sha256)):
             with tempfile.TemporaryDirectory() as copy:
@@ -154,6 +157,6 @@ class RayRuntime:
         removed = self._inner.prune(keep_checkpoints, keep_tries)
         for node in self._cluster.nodes():
             with suppress(NodeLost):
-                builds = self._cluster.call(node, "prune", self._workspace, keep_checkpoints)
-                removed += [f"checkpoint {build} from the Ray node {node[:8]}" for build in builds]
+                items = self._cluster.call(node, "prune", self._workspace, keep_checkpoints)
+                removed += [f"{item} from the Ray node {node[:8]}" for item in items]
         return removed

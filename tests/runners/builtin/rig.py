@@ -4,11 +4,14 @@ import json
 import os
 import shlex
 import sys
+import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 from attrs import frozen
 
+from fhbuild.sandbox.ids import remove_with_ids
 from tests.conftest import BIN, ROOT, Project
 
 # One metered call makes a trial valid. The script's path exists only in a sandbox, so it can run nowhere else.
@@ -20,6 +23,8 @@ exec bash $FH_INSTRUCTION
 """
 SELECTED = ("harness=script", "tasks.path=tasks")
 NOBODY = 65534
+USERS = ["ourselves", "nobody"] if os.geteuid() == 0 else ["ourselves"]
+SUBORDINATE_IDS = "nobody:3000000:65536\n"
 # Inside a user namespace of its own, which may hold no further one.
 WITHOUT_NAMESPACES = """unshare -r sh -c 'echo 0 >/proc/sys/user/max_user_namespaces; exec "$@"' sh"""
 
@@ -99,7 +104,7 @@ class WrappedProject(Project):
     def __init__(self, folder, setup, wrapper=""):
         super().__init__(folder)
         self.program = folder.parent / f"{folder.name}-fhbuild"
-        script = shlex.quote(f'{setup}\nexec {wrapper} {BIN}/fhbuild "$@"')
+        script = shlex.quote(f'given=$(umask); umask 022\n{setup}\numask $given; exec {wrapper} {BIN}/fhbuild "$@"')
         user = "--map-root-user" if os.geteuid() else ""
         self.program.write_text(f'#!/bin/sh\nexec unshare {user} --mount sh -ec {script} sh "$@"\n')
         self.program.chmod(0o755)
@@ -108,9 +113,10 @@ class WrappedProject(Project):
         return super().start(*words, program=self.program, **options)
 
 
-def nobodys_project(home):
+def nobodys_project(home, subordinate_ids=SUBORDINATE_IDS):
     """For root. Python and this checkout may lie in folders that only root can enter, so those are opened."""
-    setup = []
+    (home / "subids").write_text(subordinate_ids)
+    setup = [f"mount --bind {home}/subids /etc/{name}" for name in ("subuid", "subgid")]
     needed = sorted({Path(sys.base_prefix).resolve(), Path(sys.prefix).resolve(), ROOT})
     closed = {path: [each for each in path.parents if not each.stat().st_mode & 0o001] for path in needed}
     for index, path in enumerate(path for path in needed if closed[path]):
@@ -118,8 +124,23 @@ def nobodys_project(home):
         setup.append(f"mountpoint -q {closed[path][-1]}/opened || opened {closed[path][-1]}")
         setup.append(f"mkdir -p {path}; mount --bind {home}/kept/{index} {path}")
     setup.insert(0, 'opened() { mount -t tmpfs none "$1"; mkdir "$1/opened"; mount -t tmpfs none "$1/opened"; }')
-    (home / "project").mkdir()
     home.chmod(0o755)
-    os.chown(home / "project", NOBODY, NOBODY)
+    for name in ("project", "cache"):
+        (home / name).mkdir()
+        os.chown(home / name, NOBODY, NOBODY)
     wrapper = f"setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups"
-    return WrappedProject(home / "project", "\n".join(setup), wrapper)
+    project = WrappedProject(home / "project", "\n".join(setup), wrapper)
+    project.env |= {"HOME": str(home), "XDG_CACHE_HOME": str(home / "cache")}
+    return project
+
+
+@contextmanager
+def project_of(user):
+    """A project of "ourselves" or of "nobody", in a home of its own, with an empty cache."""
+    home = Path(tempfile.mkdtemp(prefix="fh-test-"))
+    project = nobodys_project(home) if user == "nobody" else Project(home / "project")
+    project.env |= {"HOME": str(home), "XDG_CACHE_HOME": str(home / "cache")}
+    try:
+        yield project
+    finally:
+        remove_with_ids(home)

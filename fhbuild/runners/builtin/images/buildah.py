@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tomllib
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -79,10 +80,35 @@ class _Buildah:
         }
         return [str(self.cache.tools / "bin/buildah"), *options, *words], variables
 
+    @cached_property
+    def _users_variables(self) -> dict[str, str]:
+        """The user's own, but that buildah stops at a folder of settings which is named and is not there."""
+        variables, work = dict(os.environ), self.job.work
+        if not os.path.isdir(variables.get("XDG_RUNTIME_DIR", "")):
+            variables["XDG_RUNTIME_DIR"] = str(work)
+        if not os.path.isdir(Path(variables.get("XDG_CONFIG_HOME") or Path.home() / ".config", "containers")):
+            variables["XDG_CONFIG_HOME"] = str(work)
+        if not os.path.exists(Path(variables.get("DOCKER_CONFIG", ""), "config.json")):
+            variables.pop("DOCKER_CONFIG", None)
+        return variables
+
+    def _login_options(self, registry: str) -> list[str]:
+        """buildah reads Docker's logins and credHelpers, but has to be told that a credsStore serves this registry."""
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            folder = os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker"
+            settings = json.loads(Path(folder, "config.json").read_bytes())
+            if any(registry in server for server in settings["auths"]) and registry not in settings.get(
+                "credHelpers", {}
+            ):
+                helpers = {"credHelpers": {registry: settings["credsStore"]}}
+                (self.job.work / "auth.json").write_text(json.dumps(helpers))
+                return [f"--authfile={self.job.work}/auth.json"]
+        return []
+
     def ask(self, *words: str) -> str:
         """Run a command that runs nothing of a task's, with the user's network, settings and logins."""
         command, variables = self.command(self.cache.storage, self.job.work, *words)
-        variables = {"XDG_RUNTIME_DIR": str(self.job.work), **os.environ, **variables}
+        variables = {**self._users_variables, **variables}
         with self.job.log.open("ab") as log:
             done = subprocess.run(command, env=variables, stdout=subprocess.PIPE, stderr=log, text=True, check=False)
         if done.returncode:
@@ -92,6 +118,7 @@ class _Buildah:
     def pull(self) -> None:
         name = _qualified(self.job.name)
         options = [f"--signature-policy={_policy(self.cache.tools)}", "--retry=2", "--retry-delay=1s"]
+        options += self._login_options(_registry(name) or DOCKER_HUB)
         if _is_loopback(name):
             options.append("--tls-verify=false")
         details = self._inspect(self.ask("pull", *options, f"docker://{name}").split()[-1])
