@@ -13,6 +13,7 @@ from fhbuild.records.convert import Mismatch, structure
 
 NetworkMode = Literal["public", "no-network", "allowlist"]
 TASK_ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*/[A-Za-z0-9_][A-Za-z0-9_.-]*")
+MAX_DEPTH = 32
 _SIZE = re.compile(r"(\d+(?:\.\d*)?) *([GMK])(?:I?B)?", re.IGNORECASE)
 _MB_IN = {"G": 1024, "M": 1, "K": 1 / 1024}
 
@@ -100,23 +101,38 @@ _KNOWN_KEYS = {
 def read_task_table(folder: Path) -> dict[str, Any]:
     path = folder / "task.toml"
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        _check_depth(table, MAX_DEPTH)
+    except RecursionError:
+        raise ConfigError(f"{path} nests more than {MAX_DEPTH} deep; flatten it") from None
     except (OSError, ValueError) as error:
         raise ConfigError(f"{path} cannot be read ({error}); it must be TOML, saved as UTF-8") from None
+    return table
+
+
+def _check_depth(value: object, levels: int) -> None:
+    if isinstance(value, dict | list):
+        if not levels:
+            raise RecursionError
+        for inner in value.values() if isinstance(value, dict) else value:
+            _check_depth(inner, levels - 1)
+
+
+def task_id(folder: Path, table: dict[str, Any]) -> str:
+    """`[task] name`, else `local/<folder name>`."""
+    about = table.get("task")
+    name = str((about.get("name") if isinstance(about, dict) else None) or folder.name)
+    return name if "/" in name else f"local/{name}"
 
 
 def read_task(folder: Path) -> Task:
-    """Its id is `[task] name`, else `local/<folder name>`."""
     table = read_task_table(folder)
-    about = table.get("task")
-    name = about.get("name") if isinstance(about, dict) else None
-    task_id = str(name or folder.name)
-    task_id = task_id if "/" in task_id else f"local/{task_id}"
-    if not TASK_ID.fullmatch(task_id):
-        raise ConfigError(f'{folder / "task.toml"}: {task_id!r} is not a task id; set [task] name = "suite/name"')
+    name = task_id(folder, table)
+    if not TASK_ID.fullmatch(name):
+        raise ConfigError(f'{folder / "task.toml"}: {name!r} is not a task id; set [task] name = "suite/name"')
     try:
         _respell(table)
-        return structure({**table, "id": task_id, "folder": folder}, Task)
+        return structure({**table, "id": name, "folder": folder}, Task)
     except Mismatch as error:
         raise ConfigError(f"{folder / 'task.toml'}: {error}") from None
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from attrs import evolve
 
@@ -24,6 +25,9 @@ from fhbuild.store.files import write_json
 from fhbuild.store.locks import lock
 from fhbuild.worker.folder import WorkerFolder
 
+if TYPE_CHECKING:
+    from fhbuild.runners.builtin.images.supply import ImageSupply
+
 IMAGES_AT_ONCE = 3
 DIGEST_SECONDS = 5.0
 """For how long a digest of the host's programs serves the trials that are launched."""
@@ -37,6 +41,7 @@ class LocalRuntime(HostRuntime):
         self._private = {Path.cwd(), state.parent}
         self._recipes: dict[tuple[TaskRef, str | None], list[Recipe]] = {}
         self._provided: dict[tuple[TaskRef, Path, str | None], Provisions] = {}
+        self._supplies: dict[Path, ImageSupply] = {}
         self._programs, self._programs_expire = "", 0.0
 
     def check(self, manifest: Manifest, secret: str | None) -> None:
@@ -123,7 +128,7 @@ class LocalRuntime(HostRuntime):
         if recipes and key not in self._provided:
             from fhbuild.runners.builtin.images.supply import ImageSupply
 
-            supply = ImageSupply(folder, self.state / "logs", sorted(self._private), say)
+            supply = self._supplies.setdefault(folder, ImageSupply(folder, self.state / "logs", self._private, say))
             try:
                 images = {recipe.context.name: supply.make(recipe, task.id, manifest) for recipe in recipes}
                 self._provided[key] = Provisions(images=images)

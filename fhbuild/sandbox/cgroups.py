@@ -1,4 +1,4 @@
-"""Memory and process caps, in cgroups beneath the current one where the host lets us make them."""
+"""Memory and process caps, in cgroups of our own where the host lets us make them."""
 
 import os
 from contextlib import suppress
@@ -42,19 +42,35 @@ class Controller:
 
 
 @cache
-def controllers() -> list[Controller]:
+def controllers(memberships: Path = Path("/proc/self/cgroup"), top: Path = Path("/sys/fs/cgroup")) -> list[Controller]:
     found: list[Controller] = []
     with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
+        for line in memberships.read_text().splitlines():
             _, names, path = line.split(":", 2)
-            if names not in ("", *_V1_FILES):
-                continue
-            parent = Path("/sys/fs/cgroup", names, path.lstrip("/"))
-            delegated = parent / "cgroup.subtree_control"
-            offered = delegated.read_text().split() if delegated.exists() else names.split(",")
-            if os.access(parent, os.W_OK):
-                found += (Controller(name, parent, not names) for name in offered if name in _V1_FILES)
+            own = top / names / path.lstrip("/")
+            if names in _V1_FILES and os.access(own, os.W_OK):
+                found.append(Controller(names, own, is_v2=False))
+            elif not names:
+                found += _v2_controllers(own)
     return found
+
+
+def _v2_controllers(own: Path) -> list[Controller]:
+    """A cgroup that holds processes cannot hand `memory` down, so ours go beside it, as under systemd's app.slice.
+
+    Not where it has a memory limit of its own, which a trial would thereby escape.
+    """
+    for parent in (own, own.parent):
+        offered = _words(parent / "cgroup.subtree_control")
+        if "memory" in offered and all(os.access(path, os.W_OK) for path in (parent, parent / "cgroup.procs")):
+            return [Controller(name, parent, is_v2=True) for name in _V2_FILES if name in offered]
+        if _words(parent / "memory.max") != ["max"]:
+            break
+    return []
+
+
+def _words(path: Path) -> list[str]:
+    return path.read_text().split() if path.exists() else []
 
 
 def is_host_root() -> bool:

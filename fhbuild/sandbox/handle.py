@@ -15,13 +15,14 @@ from pathlib import Path
 from typing import Any, Literal, Self, TextIO
 
 from fhbuild.errors import SetupError
-from fhbuild.sandbox import cgroups, network
+from fhbuild.sandbox import cgroups
 from fhbuild.sandbox.cgroups import Caps
 from fhbuild.sandbox.host import HostRoot
-from fhbuild.sandbox.ids import namespace_advice
-from fhbuild.sandbox.init import HOSTNAME
+from fhbuild.sandbox.ids import no_sandbox
+from fhbuild.sandbox.init.room import COUNT, END
 from fhbuild.sandbox.output import Output
-from fhbuild.sandbox.rootfs import Mount, RootFS, Rules, locate
+from fhbuild.sandbox.rootfs import Mount, RootFS, Rules
+from fhbuild.sandbox.terminal import own_streams
 
 # Imported rather than run, so that its compiled form is used.
 _INIT = f"import sys; sys.path.append({os.path.dirname(__file__)!r}); import init; init.run()"
@@ -29,11 +30,6 @@ LOCK = "sandbox.lock"
 """Held while any process of the sandbox lives. It lists the sandbox's cgroups."""
 DEFAULT_LOG_BYTES = 1 << 30
 MAX_MEMORY_FOLDER_MB = 1024
-_NETWORK_FILES = {
-    "hosts": f"127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n{network.ADDRESS}\t{HOSTNAME}\n",
-    "hostname": f"{HOSTNAME}\n",
-    "resolv.conf": network.RESOLV_CONF,
-}
 
 Role = Literal["environment", "agent", "other"]
 """When an agent's time runs out, all in its room is killed but the services that the environment's commands left."""
@@ -62,19 +58,15 @@ class Room:
         pipe, output = os.pipe()
         os.fchmod(output, 0o622)  # Any user may open it again, as /dev/stdout.
         self._outputs.append(Output(pipe, log, self._log_bytes))
-        user = None if self._rules.user is None else user or self._rules.user
-        command = marshal.dumps((script, {**self._rules.variables, **variables}, folder, user, role))
         try:
-            socket.send_fds(self._channel, [command], [output])
-        except OSError as error:
-            raise SetupError(f"the sandbox did not take a command of {len(script)} characters ({error})") from None
+            self._send(script, variables, folder, user, role, [output])
         finally:
             os.close(output)
 
         async def end_in_time() -> None:
             await timer(seconds)
             with suppress(OSError):
-                self._channel.send(b"end")
+                self._channel.send(END)
 
         ending = asyncio.create_task(end_in_time())
         try:
@@ -82,6 +74,28 @@ class Room:
         finally:
             ending.cancel()
         return status
+
+    async def interact(self, script: str, variables: Mapping[str, str], folder: str, user: str | None) -> int:
+        """Run `script` in bash on this process's own streams, for as long as it takes, and return its exit status."""
+        with own_streams() as streams:
+            self._send(script, variables, folder, user, "other", streams)
+            status: int = (await self.receive())[0]
+        return status
+
+    async def has_services(self) -> bool:
+        """Whether any process is alive between two commands, but for an ENTRYPOINT that only waits."""
+        self._channel.send(COUNT)
+        return bool((await self.receive())[0])
+
+    def _send(
+        self, script: str, variables: Mapping[str, str], folder: str, user: str | None, role: Role, streams: list[int]
+    ) -> None:
+        user = None if self._rules.user is None else user or self._rules.user
+        command = marshal.dumps((script, {**self._rules.variables, **variables}, folder, user, role))
+        try:
+            socket.send_fds(self._channel, [command], streams)
+        except OSError as error:
+            raise SetupError(f"the sandbox did not take a command of {len(script)} characters ({error})") from None
 
     async def receive(self) -> tuple[Any, list[int]]:
         loop, readable = asyncio.get_running_loop(), asyncio.Event()
@@ -115,16 +129,15 @@ class Sandbox:
 
     def __init__(
         self,
-        root: RootFS | Path,
+        root: RootFS,
         views: Sequence[Sequence[Mount]] = ((),),
         *,
-        private: Sequence[Path] = (),
         caps: Caps | None = None,
         log_bytes: int = DEFAULT_LOG_BYTES,
         has_network: bool = False,
     ) -> None:
         self.limits_enforced: dict[str, str | None] = {}
-        self._root: RootFS = HostRoot(root, private) if isinstance(root, Path) else root
+        self._root = root
         self._views, self._caps, self._log_bytes, self._has_network = views, caps, log_bytes, has_network
         self._closing = ExitStack()
 
@@ -141,7 +154,7 @@ class Sandbox:
             for room in self.rooms:
                 problem, descriptors = await room.receive()
                 if problem:
-                    raise SetupError(f"this host cannot make a sandbox ({problem}); {namespace_advice()}")
+                    raise no_sandbox(problem)
                 if descriptors:
                     self.listener, self.network = socket.socket(fileno=descriptors[0]), descriptors[1]
                     self.address = self.listener.getsockname()
@@ -162,11 +175,6 @@ class Sandbox:
 
     def _start(self, channels: list[int]) -> "subprocess.Popen[bytes]":
         root, rules, system = self._root, self._root.rules, self._root.mounts()
-        etc = locate(root.path, "/etc")
-        etc.mkdir(exist_ok=True)
-        for name, text in _NETWORK_FILES.items():
-            (etc / name).unlink(missing_ok=True)
-            (etc / name).write_text(text)
         with (root.folder / LOCK).open("w", buffering=1) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             rooms = []

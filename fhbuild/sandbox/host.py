@@ -13,7 +13,7 @@ from pathlib import Path
 from attrs import frozen
 
 import fhbuild
-from fhbuild.sandbox.rootfs import DEVICES, Mount, Rules
+from fhbuild.sandbox.rootfs import DEVICES, Mount, Rules, write_network_files
 from fhbuild.store.files import remove_tree
 
 TOOLS = "/run/fh-tools"
@@ -100,6 +100,7 @@ class HostRoot:
         for parent, files in ((self.path / "etc", _OWN_FILES), (self._fixed, _FIXED_FILES)):
             for name, text in files.items():
                 (parent / name).write_text(text)
+        write_network_files(self.path)
 
     def mounts(self) -> Sequence[Mount]:
         package = Path(fhbuild.__file__).parent  # It has the starter tasks' tests, and so has a checkout's history.

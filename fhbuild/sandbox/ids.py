@@ -33,8 +33,12 @@ def namespace_advice() -> str:
     """What to type on a host that has refused a user namespace."""
     for name, (forbids, allows) in _SWITCHES.items():
         if read(f"/proc/sys/{name.replace('.', '/')}").decode().strip() == forbids:
-            return f"run `sudo sysctl -w {name}={allows}`, or add runtime=docker"
-    return "it needs Linux 5.14 and unprivileged user namespaces. Allow those, or add runtime=docker"
+            return f"run `sudo sysctl -w {name}={allows}`"
+    return "it needs Linux 5.14 and unprivileged user namespaces. Allow those"
+
+
+def no_sandbox(problem: object) -> SetupError:
+    return SetupError(f"this host cannot make a sandbox ({problem}); {namespace_advice()}, or add runtime=docker")
 
 
 def _ranges(kind: str) -> list[tuple[str, int, int]]:
@@ -92,7 +96,7 @@ def enter_user_namespace() -> None:
             call("unshare", NEW_USER | NEW_MOUNT)
             call("mount", None, "/", None, MS_REC | MS_PRIVATE, None)
         except OSError as error:
-            raise SetupError(f"this host cannot make a sandbox ({error}); {namespace_advice()}") from None
+            raise no_sandbox(error) from None
         problem = mapper.communicate("\n")[1]
     if mapper.returncode:
         raise SetupError(f"an image's ids cannot be mapped ({last_line(problem)}); check /etc/subuid and /etc/subgid")

@@ -11,7 +11,7 @@ from fhbuild.errors import SetupError
 from fhbuild.sandbox.init import HOSTNAME
 from fhbuild.sandbox.init.kernel import call, libc
 from fhbuild.sandbox.init.mounts import INERT, MNT_DETACH
-from fhbuild.sandbox.rootfs import DEVICES, Mount, Rules, locate
+from fhbuild.sandbox.rootfs import DEVICES, Mount, Rules, locate, write_network_files
 from fhbuild.store.files import remove_tree
 
 DOCKER_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -64,6 +64,7 @@ class ImageRoot:
         except OSError as error:
             fix = "keep the workspace and XDG_CACHE_HOME on a local disk such as ext4 or XFS, or add runtime=docker"
             raise SetupError(f"the image {image.name} cannot be mounted ({error}); {fix}") from None
+        write_network_files(self.path)
         variables = {"PATH": DOCKER_PATH, "HOSTNAME": HOSTNAME, **image.variables}
         shells = (f"{each}/bash" for each in f"{variables['PATH']}:{DOCKER_PATH}".split(":"))
         self.rules = Rules(
@@ -77,6 +78,9 @@ class ImageRoot:
 
     def has(self, path: str) -> bool:
         return locate(self.path, path).is_file()
+
+    def has_shared_memory(self) -> bool:
+        return any((self.folder / "shm").iterdir())
 
     def mounts(self) -> Sequence[Mount]:
         return [*DEVICES, Mount(self.folder / "shm", "/dev/shm", is_writable=True)]

@@ -8,7 +8,15 @@ from typing import Protocol
 
 from attrs import frozen
 
+from fhbuild.sandbox import network
+from fhbuild.sandbox.init import HOSTNAME
+
 MAX_LINKS = 40
+_NETWORK_FILES = {
+    "hosts": f"127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n{network.ADDRESS}\t{HOSTNAME}\n",
+    "hostname": f"{HOSTNAME}\n",
+    "resolv.conf": network.RESOLV_CONF,
+}
 
 
 @frozen
@@ -80,3 +88,11 @@ def locate(root: Path, path: str) -> Path:
             found = "" if target.startswith("/") else found
             pending += target.split("/")[::-1]
     return root / found
+
+
+def write_network_files(root: Path) -> None:
+    etc = locate(root, "/etc")
+    etc.mkdir(exist_ok=True)
+    for name, text in _NETWORK_FILES.items():
+        (etc / name).unlink(missing_ok=True)
+        (etc / name).write_text(text)

@@ -47,12 +47,13 @@ def _relative(path: str) -> str:
 def inside(root: Path, path: str) -> Path | None:
     """Where `path` is in `root`. None if it is itself a link, or cannot be reached."""
     with suppress(OSError):
-        place = _place(root, path)
+        place = place_of(root, path)
         return None if place.is_symlink() else place
     return None
 
 
-def _place(root: Path, path: str) -> Path:
+def place_of(root: Path, path: str) -> Path:
+    """Where `path` is in `root`, following every link but its last part."""
     folder, name = posixpath.split(_relative(path))
     return locate(root, folder) / name
 
@@ -129,7 +130,7 @@ def hand_over(artifacts: Sequence[Artifact], agent_root: Path, verifier_root: Pa
                     bytes_left -= path.lstat().st_size  # A sparse file may be far larger than the room that it took.
                     if bytes_left >= 0:
                         make_folder(verifier_root, posixpath.dirname(_relative(target)))
-                        _copy(path, _place(verifier_root, target))
+                        _copy(path, place_of(verifier_root, target))
 
 
 def _leads_within(link: Path, name: str) -> bool:

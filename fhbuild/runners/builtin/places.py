@@ -8,6 +8,7 @@ from fhbuild.checkpoint import registries, variables
 from fhbuild.checkpoint.toolchain import host_interpreters
 from fhbuild.errors import SetupError
 from fhbuild.gateway.policy import APT_SOURCES
+from fhbuild.runners.builtin.changes import Snapshot
 from fhbuild.runners.builtin.collect import inside, make_folder, put
 from fhbuild.runners.builtin.hooks import ENTRYPOINT_SECONDS, entrypoint_script
 from fhbuild.runners.builtin.images.cache import ImageCache
@@ -35,6 +36,8 @@ class Place:
         folder = trial.scratch / ("agent" if self.is_agents else "verifier")
         self.image: Image | None = None
         self.root: RootFS
+        self.pristine: Snapshot | None = None
+        """From before the task's own commands ran, if it has any. They may write something else each time."""
         if recipe.has_image:
             if provisions.problem or recipe.context.name not in provisions.images:
                 raise SetupError(provisions.problem or f"{trial.task.id} needs an image; use runtime=local or docker")
@@ -67,8 +70,17 @@ class Place:
             make_folder(root, folder, 0o777)
         if recipe.copies_context and self.is_agents:
             put(recipe.context, root, self.workdir)
-        if not recipe.steps:
-            return
+        if self.is_agents and (recipe.steps or self._has_services or self._trial.restore_from):
+            self.pristine = Snapshot(self.root)
+        if recipe.steps:
+            await self._run_steps()
+
+    @property
+    def _has_services(self) -> bool:
+        return bool(self._recipe.environment.healthcheck or (self.image and self.image.entrypoint))
+
+    async def _run_steps(self) -> None:
+        recipe = self._recipe
         seconds = recipe.environment.build_timeout_sec
         async with self.open([[Mount(recipe.context, CONTEXT)]]) as sandbox:
             given = self._common_variables() | {"PATH": SYSTEM_PATH}

@@ -7,9 +7,10 @@ from functools import partial
 
 from fhbuild.checkpoint import harness, mirrors, variables
 from fhbuild.errors import ConfigError
+from fhbuild.gateway.transcript import FileChange
 from fhbuild.records.manifest import Manifest
 from fhbuild.records.task import Task
-from fhbuild.runners.builtin import views
+from fhbuild.runners.builtin import kept, views
 from fhbuild.runners.builtin.changes import Snapshot
 from fhbuild.runners.builtin.collect import (
     MAX_FILES,
@@ -30,6 +31,7 @@ from fhbuild.runners.inspection import shadowed_modules
 from fhbuild.runners.trial import Trial
 from fhbuild.sandbox import Room, Sandbox
 from fhbuild.sandbox.ids import enter_user_namespace
+from fhbuild.sandbox.image import ImageRoot
 from fhbuild.store.content import read_text
 from fhbuild.store.files import remove_tree, write_json
 
@@ -76,7 +78,7 @@ async def run(trial: Trial) -> int:
     finally:
         watching.cancel()
         attempt.finish()
-    return 0
+    return attempt.status
 
 
 class _Attempt:
@@ -90,6 +92,7 @@ class _Attempt:
         self.disk = DiskWatch(trial, partial(bytes_used, trial.scratch), [trial.scratch])
         self.roots = ExitStack()
         self.places: list[Place] = []
+        self.status = 0
 
     async def play(self) -> None:
         self.trial.enter("setup")
@@ -99,17 +102,21 @@ class _Attempt:
                 self.places.append(Place(self.trial, recipe, self.log, self.roots))
                 await self.places[-1].make()
         place, verifiers = self.places[0], self.places[-1]
-        agents_view = self.views.of_agent(place.root)
+        agents_view, verifiers_view = self.views.of_agent(place.root), self.views.of_verifier(verifiers.root)
+        if self.trial.restore_from and place.pristine:
+            kept.restore(self.trial.restore_from, place.root, place.pristine.difference())
+        rooms = [agents_view]
         if verifiers is place:
             # The verifier's room is outside the agent's: it sees the agent's services, and they cannot see it.
-            verifiers_view = [*self.views.of_verifier(place.root), self.views.prefix(place.root)]
-            async with place.open([verifiers_view, agents_view]) as sandbox:
-                await self._work(place, sandbox)
+            rooms.insert(0, [*verifiers_view, self.views.prefix(place.root)])
+        async with place.open(rooms) as sandbox:
+            if self.trial.purpose == "shell":
+                self.status = await self._shell(place, sandbox)
+                return
+            await self._work(place, sandbox)
+            if verifiers is place:
                 await self._verify(place, sandbox.rooms[0])
-        else:
-            verifiers_view = self.views.of_verifier(verifiers.root)
-            async with place.open([agents_view]) as sandbox:
-                await self._work(place, sandbox)
+        if verifiers is not place:
             artifacts = artifacts_of(self.task, place.workdir)
             hand_over(artifacts, place.root.path, verifiers.root.path, self.disk.cap_mb << 20)
             async with verifiers.open([verifiers_view]) as sandbox:
@@ -117,27 +124,44 @@ class _Attempt:
                 await self._verify(verifiers, sandbox.rooms[0])
         self.result.rewards = read_rewards(self.views.verifier_logs)
 
+    async def _set_up(self, place: Place, sandbox: Sandbox) -> dict[str, str]:
+        """Start the services that the agent expects, and return its variables."""
+        trial, room = self.trial, sandbox.rooms[-1]
+        given = place.variables() | variables.resolve(self.task.environment.env)
+        await place.start(room)
+        if healthcheck := healthcheck_of(self.task):
+            await healthcheck.wait(partial(place.run, room))
+        if self.manifest.harness.run:
+            given |= harness.harness_variables(self.manifest, trial.gateway.environment(*sandbox.address))
+            given |= trial.harness_secrets
+            await self._start_service(place, room, given)
+        self._offer_solution(place)
+        return given
+
+    async def _shell(self, place: Place, sandbox: Sandbox) -> int:
+        given = await self._set_up(place, sandbox) | {"TERM": os.environ.get("TERM", "dumb")}
+        self.trial.enter("agent")
+        script = f"{harness.prelude(self.manifest)}\nexec bash --norc"
+        return await sandbox.rooms[-1].interact(script, given, place.workdir, self.task.agent.user)
+
     async def _work(self, place: Place, sandbox: Sandbox) -> None:
-        """The agent's part: its environment's services, the agent itself, and the task's collectors."""
-        trial, task, room = self.trial, self.task, sandbox.rooms[-1]
-        given = place.variables() | variables.resolve(task.environment.env)
-        with self.result.timing("agent_setup"):
-            await place.start(room)
-            if healthcheck := healthcheck_of(task):
-                await healthcheck.wait(partial(place.run, room))
-            if self.manifest.harness.run:
-                given |= harness.harness_variables(self.manifest, trial.gateway.environment(*sandbox.address))
-                given |= trial.harness_secrets
-                await self._start_service(place, room, given)
-            self._offer_solution(place)
-            before = Snapshot(place.root, remembers=trial.gateway.transcript.keeps)
-        trial.enter("agent")
-        with self.result.timing("agent_execution"):
-            await self._run_agent(place, room, given)
-        await self._check_disk()
-        trial.enter("verifier")
-        await self._note_changes(place, before)
-        for collector in collectors_of(task):
+        """The agent's part, unless its kept work stands in for that, and then the task's collectors."""
+        trial, room = self.trial, sandbox.rooms[-1]
+        if trial.purpose == "regrade" and place.pristine:
+            trial.enter("verifier")
+            self._note_modules(place, place.pristine.file_changes(place.pristine.difference()))
+        else:
+            with self.result.timing("agent_setup"):
+                given = await self._set_up(place, sandbox)
+                before = Snapshot(place.root, remembers=trial.gateway.transcript.keeps)
+            trial.enter("agent")
+            with self.result.timing("agent_execution"):
+                await self._run_agent(place, room, given)
+            await self._check_disk()
+            trial.enter("verifier")
+            has_services = await room.has_services()
+            await asyncio.to_thread(self._record_work, place, before, has_services)
+        for collector in collectors_of(self.task):
             await place.run(room, collector.command, collector.timeout_sec, collector.user)
 
     async def _start_service(self, place: Place, room: Room, given: dict[str, str]) -> None:
@@ -175,9 +199,20 @@ class _Attempt:
         elif status:
             self.result.fail(TrialError("NonZeroAgentExitCodeError", f"the harness ended with status {status}"))
 
-    async def _note_changes(self, place: Place, before: Snapshot) -> None:
-        changes = await asyncio.to_thread(before.changes)
-        self.trial.gateway.transcript.record_changes(changes)
+    def _record_work(self, place: Place, before: Snapshot, has_services: bool) -> None:
+        trial, difference = self.trial, before.difference()
+        changes = before.file_changes(difference)
+        trial.gateway.transcript.record_changes(changes)
+        self._note_modules(place, changes)
+        if trial.keep_in:
+            whole = place.pristine.difference() if place.pristine else difference
+            trial.not_kept = kept.keep(place.root, whole, trial.keep_in)
+            if has_services:
+                trial.not_kept = "a service was still running"
+            elif isinstance(place.root, ImageRoot) and place.root.has_shared_memory():
+                trial.not_kept = "it left files in /dev/shm"
+
+    def _note_modules(self, place: Place, changes: list[FileChange]) -> None:
         verifiers, added = self.places[-1], [each.path for each in changes if each.change == "added"]
         if verifiers is not place:
             handed = tuple(f"{each.source.rstrip('/')}/" for each in artifacts_of(self.task, place.workdir))
@@ -214,7 +249,8 @@ class _Attempt:
                 for closed in (place.root.path, place.root.path / "logs"):
                     with suppress(OSError):
                         closed.chmod(0o755)
-                copier.copy(inside(place.root.written, harness.LOGS), folder / "agent")
+                if self.trial.purpose != "regrade":  # The worker adds the logs of the try that did the work.
+                    copier.copy(inside(place.root.written, harness.LOGS), folder / "agent")
                 declared = artifacts_of(self.task, place.workdir)
                 artifacts = keep_artifacts(declared, place.root.path, folder / "artifacts", copier)
         for leftover in self.trial.scratch.glob("*/"):

@@ -7,7 +7,6 @@ import marshal
 import os
 import resource
 import select
-import sys
 import time
 
 from .kernel import call, kill, processes, read, reply
@@ -16,6 +15,9 @@ from .users import become_user
 
 MESSAGE_BYTES = 1 << 20
 WATCH_SECONDS = 0.1
+END, COUNT = b"end", b"count"
+THREADS_COLUMN = 17
+TIOCSCTTY = 0x540E
 PR_SET_SECCOMP, SECCOMP_MODE_FILTER, INSTRUCTION_BYTES = 22, 2, 8
 
 
@@ -23,10 +25,12 @@ class Filter(ctypes.Structure):
     _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
 
 
-def sessions() -> dict[int, int]:
-    """The session of each process that has not ended."""
+def living() -> dict[int, tuple[int, int]]:
+    """The parent and the session of each process that has not ended."""
     found = {int(name): read(f"/proc/{name}/stat").rpartition(b")")[2].split() for name in processes()}
-    return {process: int(fields[3]) for process, fields in found.items() if fields}
+    # One whose first thread alone has ended also shows as a zombie.
+    alive = {process: row for process, row in found.items() if row and (row[0] != b"Z" or row[THREADS_COLUMN] != b"1")}
+    return {process: (int(row[1]), int(row[3])) for process, row in alive.items()}
 
 
 class Room:
@@ -65,28 +69,35 @@ class Room:
                 self.next_watch = time.monotonic() + WATCH_SECONDS
 
     def obey(self) -> bool:
-        """Start a command or, for a message with no pipe, end the running one. False: the channel has closed."""
-        message, rights, _, _ = self.channel.recvmsg(MESSAGE_BYTES, sockets.CMSG_SPACE(4), sockets.MSG_CMSG_CLOEXEC)
-        if not rights:
-            if message:
-                self.end_command()
-            return bool(message)
-        script, variables, folder, user, self.role = marshal.loads(message)
-        output = int.from_bytes(rights[0][2], sys.byteorder)
-        self.command = os.fork()
-        if not self.command:
-            try:
-                self.confine(output)
-                os.chdir(folder if os.path.isdir(folder) else "/")
-                home = "/root" if user is None else become_user(user)
-                os.execve(self.shell, ["bash", "-c", script], {"HOME": home, **variables})
-            except (OSError, ValueError, OverflowError) as error:
-                os.write(output, f"the command could not be started: {error}\n".encode())
-            os._exit(126)
-        os.close(output)
-        return True
+        """Act on a message: END, COUNT, or a command with its output or all its streams. False: the channel closed."""
+        message, rights, _, _ = self.channel.recvmsg(MESSAGE_BYTES, sockets.CMSG_SPACE(12), sockets.MSG_CMSG_CLOEXEC)
+        if message == END:
+            self.end_command()
+        elif message == COUNT:
+            reply(self.channel, self.count_services())
+        elif message:
+            streams = memoryview(rights[0][2]).cast("i").tolist()
+            self.start(message, streams)
+            for stream in streams:
+                os.close(stream)
+        return bool(message)
 
-    def confine(self, output: int) -> None:
+    def start(self, message: bytes, streams: list[int]) -> None:
+        script, variables, folder, user, self.role = marshal.loads(message)
+        self.command = os.fork()
+        if self.command:
+            return
+        try:
+            self.confine(streams if len(streams) > 1 else [os.open("/dev/null", os.O_RDONLY), streams[0], streams[0]])
+            os.chdir(folder if os.path.isdir(folder) else "/")
+            home = "/root" if user is None else become_user(user)
+            os.execve(self.shell, ["bash", "-c", script], {"HOME": home, **variables})
+        except (OSError, ValueError, OverflowError) as error:
+            os.write(streams[-1], f"the command could not be started: {error}\n".encode())
+        finally:
+            os._exit(126)
+
+    def confine(self, streams: list[int]) -> None:
         os.setsid()
         for cgroup in self.cgroups:
             os.write(cgroup, b"0")
@@ -95,8 +106,10 @@ class Room:
             limit = self.process_limit if hard == resource.RLIM_INFINITY else min(hard, self.process_limit)
             resource.setrlimit(resource.RLIMIT_NPROC, (limit, limit))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        for source, target in ((os.open("/dev/null", os.O_RDONLY), 0), (output, 1), (output, 2)):
+        for target, source in enumerate(streams):
             os.dup2(source, target)
+        if os.isatty(0):
+            call("ioctl", 0, TIOCSCTTY, 0)
         for number in (signals.SIGPIPE, signals.SIGXFSZ, signals.SIGHUP, signals.SIGQUIT):
             signals.signal(number, signals.SIG_DFL)
         if self.system_calls:
@@ -109,7 +122,7 @@ class Room:
                 if ended[0] == self.command:
                     self.command, code = 0, os.waitstatus_to_exitcode(ended[1])
                     if self.role == "environment":
-                        self.spared = set(sessions().values())
+                        self.spared = {session for _, session in living().values()}
                     reply(self.channel, code if code >= 0 else 128 - code)
         except ChildProcessError:
             pass
@@ -124,9 +137,19 @@ class Room:
             reply(self.channel, None)
 
     def kill_all_but_services(self) -> None:
-        """All are stopped first, so that none can fork out of reach. A killed one runs no more of its own code."""
+        """All are stopped first, so that none can fork out of reach."""
         kill(-1, signals.SIGSTOP)
-        for process, session in sessions().items():
-            if session not in self.spared:
+        while doomed := [process for process, (_, session) in living().items() if session not in self.spared]:
+            for process in doomed:
                 kill(process)
+            time.sleep(0.002)
         kill(-1, signals.SIGCONT)
+
+    def count_services(self) -> int:
+        """The living processes, but for Harbor's `sleep infinity` and those that wait for it."""
+        alive = living()
+        own = (process for process, (_, session) in alive.items() if session in self.spared)
+        waiting = next((each for each in own if read(f"/proc/{each}/cmdline") == b"sleep\0infinity\0"), 0)
+        while waiting in alive:
+            waiting = alive.pop(waiting)[0]
+        return len(alive)

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
@@ -37,9 +37,11 @@ _STORAGE_LOCK = "storage"
 class ImageSupply:
     """For one checkpoint's tasks, which claims each image. `say` shows a line of progress."""
 
-    def __init__(self, checkpoint: Path, logs: Path, private: Sequence[Path], say: Callable[[str], None]) -> None:
+    def __init__(self, checkpoint: Path, logs: Path, private: Collection[Path], say: Callable[[str], None]) -> None:
         self._checkpoint, self._logs, self._private, self._say = checkpoint, logs, private, say
         self._cache = ImageCache()
+        self._unpulled: dict[str, str] = {}
+        """Why, by name. Many tasks may share an image, and a pull can be slow to fail."""
 
     def make(self, recipe: Recipe, task_id: str, manifest: Manifest) -> str:
         """The key of the recipe's image, which is in the cache from now on. Raises SetupError."""
@@ -72,10 +74,12 @@ class ImageSupply:
     def _pull(self, name: str) -> str:
         key = digest(["pull", name])[:20]
         with self._making(key) as is_missing:
-            if is_missing:
+            if is_missing and name not in self._unpulled:
                 job = _job("pull", self._cache, self._logs / f"image-{key}.log")
                 if problem := self._run(evolve(job, key=key, name=name), "pulling"):
-                    raise SetupError(f"the image {name} cannot be pulled ({problem}); {PULL_FIX}")
+                    self._unpulled[name] = problem
+            if is_missing and name in self._unpulled:
+                raise SetupError(f"the image {name} cannot be pulled ({self._unpulled[name]}); {PULL_FIX}")
         return key
 
     def _build(self, recipe: Recipe, task_id: str, manifest: Manifest) -> str:
