@@ -98,3 +98,11 @@ def moment(timestamp: str | None) -> str | None:
 def shown(path: Path) -> str:
     """A path as the user would type it in the current folder."""
     return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+
+
+def inert(value: object) -> object:
+    """A value for a CSV file. A spreadsheet would run text that starts like a formula, so that gets an apostrophe."""
+    if not isinstance(value, str):
+        return str(value).lower() if isinstance(value, bool) else value
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -4,25 +4,79 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 
+from attrs import evolve, frozen
+
 from fhbuild.formatting import dollars, joined, percent, plural
-from fhbuild.records.benchmark import Benchmark
-from fhbuild.records.comparison import REHEARSAL
+from fhbuild.records.benchmark import Benchmark, model_id
+from fhbuild.records.comparison import REHEARSAL, Verdict
 from fhbuild.records.convert import unstructure
+from fhbuild.records.results import Candidate
 from fhbuild.report import metrics
-from fhbuild.report.control import basis, changed_tasks, match_text, verdict_text
-from fhbuild.report.files import INDEX, Files, page_files
-from fhbuild.report.main import BRAND, source, tasks_title
-from fhbuild.report.markers import nth_marker
-from fhbuild.report.panel import badges, changes, side_bars
+from fhbuild.report.chart.markers import nth_marker
+from fhbuild.report.glossary import label
+from fhbuild.report.inputs import Contrast
+from fhbuild.report.links import INDEX, Links
+from fhbuild.report.run_page import BRAND, source, tasks_title
+from fhbuild.report.sections import board
+from fhbuild.report.sections.control import basis, contrast_blocks, cost_verdict_text, match_text, verdict_text
+from fhbuild.report.sections.grid import Column, grid
 from fhbuild.report.standing import by_pass_rate, no_cost, point_of, ranks
-from fhbuild.report.sweep import Entrant, Pair
-from fhbuild.report.tasks import Column, grid
-from fhbuild.report.variant_names import grouped
-from fhbuild.report.view import Block, Chart, Entry, Labels, Marker, Page, Row, Section, Table, Text, Tone
+from fhbuild.report.variant_names import VariantName, grouped
+from fhbuild.report.view import (
+    Block,
+    Chart,
+    Entry,
+    Heading,
+    Labels,
+    Marker,
+    Page,
+    Row,
+    Section,
+    Table,
+    Text,
+    Tone,
+    heading_row,
+    present,
+)
+from fhbuild.scoring.boards import sweep_boards
 
 VERDICTS = "verdicts.json"
 _MOST_VERDICTS = 30
 _MOST_GRID_COLUMNS = 24
+
+
+@frozen(eq=False)
+class Entrant:
+    scores: Candidate
+    name: VariantName
+    links: Links
+
+    @property
+    def harness(self) -> str:
+        return self.scores.label
+
+    @property
+    def model(self) -> str:
+        return self.scores.model or "unknown-model"
+
+    @property
+    def cohort(self) -> tuple[bool, str, frozenset[str]]:
+        """Only runs of one cohort may share a chart or a ranking."""
+        return self.scores.rehearsal, self.scores.scoring, frozenset(cell.id for cell in self.scores.task_details)
+
+
+@frozen
+class Pair:
+    current: Entrant
+    baseline: Entrant
+    verdict: Verdict
+    same_conditions: bool
+    is_matched: bool
+    """The baseline is the control that makes the current side comparable."""
+    contrast: Contrast | None = None
+    """For the few pairs whose difference the page explains."""
+
+
 Markers = dict[Entrant, Marker]
 
 
@@ -35,14 +89,9 @@ def _markers(entrants: Sequence[Entrant]) -> tuple[Markers, list[tuple[Marker, s
     return {entrant: marker for marker, name in legend for entrant in groups[name]}, legend
 
 
-def _tasks(entrant: Entrant, benchmark: Benchmark) -> str:
-    task_ids = [cell.id for cell in entrant.scores.task_details]
-    return tasks_title(benchmark, task_ids, is_on_benchmark=bool(entrant.scores.benchmark))
-
-
 def _coverage(entrant: Entrant) -> str:
     scores = entrant.scores
-    return "" if scores.full_coverage else f"{scores.completed}/{scores.expected} tasks"
+    return "" if scores.full_coverage else f"{scores.completed}/{scores.expected} {metrics.counted(scores)}"
 
 
 def _caveats(entrant: Entrant) -> str:
@@ -52,24 +101,25 @@ def _caveats(entrant: Entrant) -> str:
 def _chart(cohort: Sequence[Entrant], others: int, benchmark: Benchmark) -> tuple[Chart, Markers]:
     markers, legend = _markers(cohort)
     most = max(entrant.scores.completed for entrant in cohort)
-    points = {
-        entrant: point_of(
-            entrant.scores,
-            markers[entrant],
-            name=entrant.name,
-            note=_caveats(entrant),
-            counts=entrant.scores.completed == most,
-        )
-        for entrant in cohort
-    }
-    unplotted = [f"{each.name} ({no_cost(each.scores).lower()})" for each, point in points.items() if point is None]
-    unplotted += [f"{plural(others, 'variant')} on other tasks or rehearsed"] * bool(others)
+    points, unplotted = [], []
+    for each in cohort:
+        counts = each.scores.completed == most
+        if point := point_of(each.scores, str(each.name), markers[each], _caveats(each), counts=counts):
+            points.append(evolve(point, short_name=str(each.name.without_model)))
+        else:
+            unplotted.append(f"{each.name} ({no_cost(each.scores).lower()})")
+    if others:
+        unplotted.append(f"{plural(others, 'variant')} on other tasks or rehearsed")
+    first = cohort[0].scores
+    attempts = any(metrics.has_uncounted_attempts(each.scores) for each in cohort) and "attempt 1"
     chart = Chart(
-        points=[point for point in points.values() if point],
+        points=points,
         legend=legend,
-        caption=joined(_tasks(cohort[0], benchmark), cohort[0].scores.rehearsal and REHEARSAL),
+        caption=joined(tasks_title(benchmark, first), attempts, first.rehearsal and REHEARSAL),
         notes=[(None, f"Not plotted: {', '.join(unplotted)}")] if unplotted else [],
     )
+    if first.scoring != "frontier-v1":
+        chart = evolve(chart, cost_title=board.COST_TITLE, cost_basis=board.COST_BASIS)
     return chart, markers
 
 
@@ -82,28 +132,24 @@ def _group_rows(group: Sequence[Entrant], markers: Markers) -> list[Row]:
     ordered = sorted(group, key=lambda entrant: by_pass_rate(entrant.scores))
     rank = dict(zip(ordered, ranks([entrant.scores for entrant in ordered]), strict=True))
     rows = []
-    for entrant in (
-        namesake for namesakes in grouped(ordered, lambda entrant: entrant.harness).values() for namesake in namesakes
-    ):
-        scores = entrant.scores
-        note = joined(
-            entrant.detail,
-            _coverage(entrant),
-            scores.attempts > 1 and f"all {scores.attempts} attempts: {metrics.all_attempts(scores)}",
-        )
-        name = Text(entrant.harness, note=note, href=_link(entrant), marker=markers.get(entrant))
-        rows.append(Row([rank[entrant], name, *metrics.row_entries(scores, with_interval=True)]))
+    for namesakes in grouped(ordered, lambda entrant: entrant.harness).values():
+        for entrant in namesakes:
+            note = joined(entrant.name.without_model.detail, _coverage(entrant))
+            name = Text(entrant.harness, note, href=_link(entrant), marker=markers.get(entrant))
+            figures = metrics.row_entries(entrant.scores, with_interval=True)
+            rows.append(Row([rank[entrant], name, *figures, metrics.spent(entrant.scores)]))
     return rows
 
 
 def _variants(cohorts: Sequence[Sequence[Entrant]], markers: Markers, benchmark: Benchmark) -> Section:
     rows = []
     for cohort in cohorts:
-        tasks = len(cohorts) > 1 and _tasks(cohort[0], benchmark)
+        tasks = len(cohorts) > 1 and tasks_title(benchmark, cohort[0].scores)
         for model, group in grouped(cohort, lambda entrant: entrant.model).items():
             heading = joined(f"{REHEARSAL} · priced as {model}" if cohort[0].scores.rehearsal else model, tasks)
-            rows += [Row([heading], "heading"), *_group_rows(group, markers)]
-    table = Table(["#", "Model × harness", *metrics.COLUMNS], rows, figures=range(2, 6), kind="ranking")
+            rows += [heading_row(heading), *_group_rows(group, markers)]
+    columns = ["#", "Model × harness", *metrics.COLUMNS[cohorts[0][0].scores.scoring], label("Spent", "Spent in all")]
+    table = Table(columns, rows, figures=range(2, 7), kind="ranking")
     return Section("variants", "Variants", [table])
 
 
@@ -127,14 +173,17 @@ def _matrix(cohort: Sequence[Entrant]) -> Section | None:
     for harness, group in harnesses.items():
         by_model = grouped(group, lambda each: each.model)
         rows.append(Row([harness, *(_square(by_model.get(model, ()), best[model]) for model in models)]))
-    labels = Labels(["Pass rate, with cost per pass", *[REHEARSAL] * cohort[0].scores.rehearsal])
+    first = cohort[0].scores
+    figures = label("Cost per pass", "Pass rate, with cost per pass", metrics.cost_basis(first))
+    labels = Labels(present([figures, first.rehearsal and label(REHEARSAL)]))
     return Section("matrix", "Model × harness", [labels, Table(["Harness", *models], rows, range(1, len(models) + 1))])
 
 
 def _verdict_row(pair: Pair) -> Row:
-    sides = [Text(side.name, href=_link(side)) for side in (pair.current, pair.baseline)]
+    sides = [Text(str(side.name), href=_link(side)) for side in (pair.current, pair.baseline)]
     match = match_text(pair.is_matched, pair.same_conditions)
-    return Row([*sides, verdict_text(pair.verdict, basis(pair.verdict)), match])
+    cost = cost_verdict_text(pair.verdict, with_basis=False)
+    return Row([*sides, verdict_text(pair.verdict, basis(pair.verdict)), cost or "", match])
 
 
 def _verdicts(pairs: Sequence[Pair]) -> Section:
@@ -144,57 +193,90 @@ def _verdicts(pairs: Sequence[Pair]) -> Section:
         "not distinguishable": outcomes["not_distinguishable"],
         "not compared": outcomes["not_compared"],
     }
-    labels: list[Entry] = [f"{count} {kind}" for kind, count in counts.items() if count]
-    labels += ["Holm-corrected"] * any(pair.verdict.comparisons > 1 for pair in pairs)
+    labels: list[Entry] = [label("Verdict", f"{count} {kind}") for kind, count in counts.items() if count]
+    if any(pair.verdict.comparisons > 1 for pair in pairs):
+        labels.append(label("Holm", "Holm-corrected"))
     ordered = sorted(pairs, key=lambda pair: 2 if pair.verdict.p_value is None else pair.verdict.p_value)
     rows = list(map(_verdict_row, ordered[:_MOST_VERDICTS]))
     if len(pairs) > _MOST_VERDICTS:
-        rows.append(Row([Text(f"All {len(pairs)} pairs: {VERDICTS}", href=VERDICTS)], "heading"))
-    blocks: list[Block] = [Labels(labels), Table(["Current", "Baseline", "Verdict", "Conditions"], rows)]
+        rows.append(heading_row(Text(f"All {len(pairs)} pairs: {VERDICTS}", href=VERDICTS)))
+    blocks: list[Block] = [
+        Labels(labels),
+        Table(["Current", "Baseline", "Verdict", "Cost verdict", "Conditions"], rows, kind="prose"),
+    ]
     return Section("verdicts", "Pairwise verdicts", blocks)
 
 
 def _differences(pairs: Sequence[Pair]) -> Section | None:
     blocks: list[Block] = []
     for pair in pairs:
-        if comparison := pair.comparison:
+        if pair.contrast:
             match = match_text(pair.is_matched, pair.same_conditions)
-            blocks += [Labels([badges(comparison), verdict_text(pair.verdict), match]), side_bars(comparison)]
-            blocks += [*changes(comparison), *changed_tasks(comparison, pair.current.links, pair.baseline.links)]
-    return Section("harness", "Harness differences", blocks) if blocks else None
+            blocks.append(Heading(f"{pair.current.name}, against {pair.baseline.name}", is_major=True))
+            blocks += contrast_blocks(pair.contrast, pair.current.links, pair.baseline.links, match)
+    return Section("harness", "Differences", blocks) if blocks else None
 
 
-def overview_page(entrants: Sequence[Entrant], pairs: Sequence[Pair], benchmark: Benchmark) -> Page:
+def _boards(cohort: Sequence[Entrant], benchmark: Benchmark, display_rank: bool) -> list[Section]:
+    """Under `frontier-v1.1`, one for each model and then the pooled one."""
+    if cohort[0].scores.scoring == "frontier-v1":
+        return []
+    runs = [(str(each.name.without_model), each.scores) for each in cohort]
+    sections = []
+    for number, each in enumerate(sweep_boards(benchmark, runs, rank_all=display_rank), 1):
+        on_it = [one for one in cohort if each.model in (None, benchmark.board_of(one.model) or model_id(one.model))]
+        by_name = grouped(on_it, lambda entrant: str(entrant.name.without_model))
+        apart = {name: board.why_apart([one.scores for one in own], display_rank) for name, own in by_name.items()}
+        hrefs = {name: _link(own[0]) for name, own in by_name.items() if len(own) == 1}
+        chart = evolve(board.board_chart(each, benchmark, apart), name=f"board-{number}")
+        blocks: list[Block] = [
+            Labels(board.board_labels(each, has_verdicts=False)),
+            chart,
+            board.board_table(each, hrefs),
+        ]
+        sections.append(Section(chart.name, f"Board: {board.board_title(each)}", [*blocks, *board.departures(each)]))
+    return sections
+
+
+def _labels(entrants: Sequence[Entrant]) -> list[Entry]:
+    models = {entrant.model for entrant in entrants if not entrant.scores.rehearsal}
+    attempts = max(each.scores.attempts if metrics.has_uncounted_attempts(each.scores) else 1 for each in entrants)
+    return present(
+        [
+            label("Sweep", plural(len(models), "model")) if models else label(REHEARSAL, tone="accent"),
+            label("Sweep", plural(len({entrant.harness for entrant in entrants}), "harness")),
+            attempts > 1 and label("Attempt 1", f"Attempt 1 of {attempts}", "verdicts count all"),
+        ]
+    )
+
+
+def overview_page(entrants: Sequence[Entrant], pairs: Sequence[Pair], benchmark: Benchmark, display_rank: bool) -> Page:
     cohorts = list(grouped(entrants, lambda entrant: entrant.cohort).values())
     cohorts.sort(key=lambda cohort: (cohort[0].scores.rehearsal, -len(cohort)))
     charted = cohorts[0]
     chart, markers = _chart(charted, len(entrants) - len(charted), benchmark)
-    columns = [Column(entrant.name, entrant.scores.task_details, entrant.links) for entrant in charted]
+    columns = [Column(str(entrant.name), entrant.scores.all_cells, entrant.links) for entrant in charted]
     sections = [
         _matrix(charted),
+        *_boards(charted, benchmark, display_rank),
         _variants(cohorts, markers, benchmark),
         _differences(pairs),
         _verdicts(pairs),
         grid(columns) if len(columns) <= _MOST_GRID_COLUMNS else None,
     ]
-    harnesses = len({entrant.harness for entrant in entrants})
-    models = {entrant.model for entrant in entrants if not entrant.scores.rehearsal}
-    labels: list[Entry] = [f"{harnesses} harness{'es' * (harnesses != 1)}"]
-    labels.insert(0, plural(len(models), "model") if models else Text(REHEARSAL, tone="accent"))
-    if (attempts := max(entrant.scores.attempts for entrant in entrants)) > 1:
-        labels.append(Text(f"Attempt 1 of {attempts}", note="verdicts count all"))
+    share_tasks = len({cohort[0].cohort[-1] for cohort in cohorts}) == 1
     return Page(
         brand=joined(BRAND, "Sweep overview"),
         title=plural(len(entrants), "variant"),
-        subtitle=f"on {_tasks(charted[0], benchmark)}" * (len({cohort[0].cohort[1] for cohort in cohorts}) == 1),
-        labels=labels,
-        chart=chart,
+        subtitle=f"on {tasks_title(benchmark, charted[0].scores)}" if share_tasks else "",
+        labels=_labels(entrants),
+        lead=[chart],
         sections=[section for section in sections if section],
         footer=[Text("All verdicts", href=VERDICTS), *source(benchmark)],
     )
 
 
-def overview_files(entrants: Sequence[Entrant], pairs: Sequence[Pair], benchmark: Benchmark) -> Files:
+def verdicts_json(pairs: Sequence[Pair]) -> str:
     verdicts = [
         {
             "current": pair.current.scores.variant_id,
@@ -206,5 +288,4 @@ def overview_files(entrants: Sequence[Entrant], pairs: Sequence[Pair], benchmark
         }
         for pair in pairs
     ]
-    yield VERDICTS, "[\n" + ",\n".join(map(json.dumps, unstructure(verdicts))) + "\n]\n"
-    yield from page_files(overview_page(entrants, pairs, benchmark))
+    return "[\n" + ",\n".join(map(json.dumps, unstructure(verdicts))) + "\n]\n"

@@ -1,23 +1,36 @@
-"""The `report` and `pdf` targets, and a sweep's overview."""
+"""The `report` and `pdf` targets, and a sweep's overview: what each reads, and which files it writes."""
 
+import json
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
+from attrs import evolve
+
+from fhbuild.analysis.gap import cost_gap
+from fhbuild.analysis.run import explain_run
 from fhbuild.compare.conditions import conditions_digest
-from fhbuild.compare.controls import comparison_of, with_sweep_controls
+from fhbuild.compare.controls import comparability_of, comparison_of, control_of, with_sweep_controls
 from fhbuild.compare.verdicts import mirrored, pairwise
-from fhbuild.records.comparison import Comparison
-from fhbuild.records.results import CANDIDATE, Candidate
+from fhbuild.records.analysis import RunAnalysis
+from fhbuild.records.convert import unstructure
+from fhbuild.records.results import CANDIDATE, ScoredRun
 from fhbuild.records.variant import Variant
-from fhbuild.report.files import INDEX, Files, printable_html, report_files
-from fhbuild.report.inputs import ReportInput
-from fhbuild.report.links import Links, relative_url
-from fhbuild.report.overview import overview_files
-from fhbuild.report.provenance import Replicate
-from fhbuild.report.sweep import Entrant, Pair
-from fhbuild.report.variant_names import variant_names
+from fhbuild.report import transcripts
+from fhbuild.report.folder import MachinePaths, ReportFolder
+from fhbuild.report.inputs import Contrast, ReportInput
+from fhbuild.report.links import INDEX, NO_LINKS, TRIAL_PAGES, Links, relative_url
+from fhbuild.report.notes import NOTES, measurement_notes
+from fhbuild.report.overview import VERDICTS, Entrant, Pair, overview_page, verdicts_json
+from fhbuild.report.render.html import page_html
+from fhbuild.report.render.pdf import print_pdf
+from fhbuild.report.run_page import chart_of, run_page
+from fhbuild.report.transcripts import RunSide, write_side_by_side
+from fhbuild.report.variant_names import changed_settings, variant_names
 from fhbuild.scoring.baselines import read_baselines
+from fhbuild.scoring.boards import own_board
 from fhbuild.store.files import write_atomically
+from fhbuild.store.redaction import Redactor
 from fhbuild.store.runs import replicates
 from fhbuild.store.scores import read_candidate, read_run
 
@@ -26,95 +39,180 @@ PDF = "report.pdf"
 _MOST_EXPLAINED = 12
 
 
-def _replicates(variant: Variant) -> list[Replicate]:
-    siblings = replicates(variant.folder)
-    return [(each.name, read_candidate(each) if (each / CANDIDATE).is_file() else None) for each in siblings]
+def _machine_paths(variants: Sequence[Variant]) -> MachinePaths:
+    named = [Path(name) for variant in variants if "/" in (name := variant.settings.control or "")]
+    imported = [variant.evidence for variant in variants if variant.evidence != variant.folder]
+    return MachinePaths([Path.cwd(), Path.home(), variants[0].settings.out, *imported, *named])
 
 
-def _subject(variant: Variant, detail: str) -> ReportInput:
-    run = read_run(variant, with_calls=True)
-    return ReportInput(
+def _redactor(variant: Variant, run: ScoredRun) -> Redactor:
+    """The agent of a run made elsewhere may have had the real key, and printed it. Our own tries are masked already."""
+    return Redactor(() if run.candidate.run.kind == "fhbuild" else variant.exported_keys().values())
+
+
+def _read(variant: Variant, detail: str, links: Links, *, with_calls: bool) -> ReportInput:
+    run = read_run(variant, with_calls=with_calls)
+    benchmark, siblings = variant.benchmark, replicates(variant.folder)
+    has_board = benchmark.scoring != "frontier-v1"
+    subject = ReportInput(
         run=run,
+        benchmark=benchmark,
+        baselines=read_baselines(benchmark, run.candidate.model),
+        board=own_board(benchmark, run.candidate, rank_all=variant.settings.display_rank) if has_board else None,
+        links=links,
         detail=detail,
-        benchmark=variant.benchmark,
-        baselines=read_baselines(variant.benchmark),
         display_rank=variant.settings.display_rank,
         manifest=variant.manifest,
-        comparison=comparison_of(variant, run),
-        replicates=_replicates(variant),
+        replicates=[(each.name, read_candidate(each) if (each / CANDIDATE).is_file() else None) for each in siblings],
+    )
+    return (
+        evolve(subject, comparability=comparability_of(variant, run)) if subject.standing.meets_baselines else subject
     )
 
 
-def _publish(folder: Path, files: Files) -> bool:
-    """Write the files that differ, drop the pages of tries that are gone, and say whether the index changed."""
-    stale, changed = set(folder.glob("*/*.html")), set()
-    for name, text in files:
-        path, content = folder / name, text.encode(errors="replace")
-        stale.discard(path)
-        if not path.is_file() or path.read_bytes() != content:
-            write_atomically(path, content)
-            changed.add(name)
-    for path in stale:
-        path.unlink()
-    return INDEX in changed
+def _with_control(subject: ReportInput, variant: Variant, folder: ReportFolder | None) -> ReportInput:
+    """The report with its comparison, if it has a control. The side-by-side pages go into `folder`."""
+    comparison, (control, _) = comparison_of(variant, subject.run), control_of(variant)
+    if comparison is None or control is None:
+        return subject
+    contrast = Contrast(
+        comparison=comparison,
+        current_name=subject.name,
+        baseline_name=control.label,
+        current_cells=subject.candidate.all_cells,
+        baseline_cells=control.all_cells,
+        analysis=subject.analysis,
+    )
+    if control.manifest and variant.manifest:
+        contrast = evolve(contrast, settings=changed_settings(control.manifest, variant.manifest))
+        other = evolve(variant, id=control.variant_id or "", manifest=control.manifest)
+        names = variant_names([variant, other], {variant: subject.candidate.label, other: control.label})
+        contrast = evolve(contrast, current_name=str(names[variant]), baseline_name=str(names[other]))
+    if control.run is None or not (subject.analysis and subject.analysis.transcripts):
+        return evolve(subject, contrast=contrast)
+    drawn = variant.control if variant.control and variant.control.id == control.variant_id else None
+    theirs, prices = read_run(drawn, with_calls=True) if drawn else control.run, variant.benchmark.prices
+    contrast = evolve(contrast, cost_gap=cost_gap(subject.analysis, explain_run(theirs, prices)))
+    if folder:
+        links = _links_to(drawn, folder.path / TRIAL_PAGES) if drawn else NO_LINKS
+        baseline = RunSide(contrast.baseline_name, theirs, links, _redactor(variant, theirs))
+        current = RunSide(contrast.current_name, subject.run, Links(None, "../"), _redactor(variant, subject.run))
+        pages = write_side_by_side(comparison.lost, baseline, current, prices, folder, f"../{INDEX}#control")
+        contrast = evolve(contrast, side_by_side=pages)
+    return evolve(subject, contrast=contrast)
+
+
+def _links_to(variant: Variant, start: Path) -> Links:
+    return Links(None, f"{relative_url(variant.folder / REPORT, start)}/")
+
+
+def _shared_evidence_url(variant: Variant) -> str | None:
+    """None for evidence outside the project: the way to it would tell a reader of this machine's folders."""
+    project = variant.settings.out.resolve().parent
+    is_inside = len(project.parts) > 1 and variant.evidence.resolve().is_relative_to(project)
+    is_own = variant.evidence == variant.folder
+    return relative_url(variant.evidence, variant.folder / REPORT) if is_own or is_inside else None
 
 
 def report(variant: Variant, detail: str = "", *, with_trial_pages: bool = True) -> Path:
-    """Draw a variant's report. `detail` is what sets it apart from the others of its command."""
-    folder = variant.folder / REPORT
-    if _publish(
-        folder, report_files(_subject(variant, detail), relative_url(variant.evidence, folder), with_trial_pages)
-    ):
+    """Draw a variant's report. `detail` is what sets it apart from the others of its command.
+
+    Without trial pages no transcript is read, and nothing links to one.
+    """
+    folder = ReportFolder(variant.folder / REPORT, _machine_paths([variant]))
+    links = Links(_shared_evidence_url(variant), "", with_trial_pages)
+    subject = _read(variant, detail, links, with_calls=with_trial_pages)
+    if with_trial_pages:
+        from_a_page = Links(relative_url(variant.evidence, folder.path / TRIAL_PAGES), "../")
+        subject = transcripts.with_trial_pages(subject, folder, from_a_page, _redactor(variant, subject.run))
+    subject = _with_control(subject, variant, folder if with_trial_pages else None)
+    chart = chart_of(subject)
+    folder.write(NOTES, json.dumps(unstructure(measurement_notes(subject, chart)), indent=2, allow_nan=False) + "\n")
+    folder.write_page(run_page(subject, chart))
+    folder.drop_the_rest()
+    if INDEX in folder.changed:
         (variant.folder / PDF).unlink(missing_ok=True)  # It shows the old figures.
-    return folder / INDEX
+    return folder.path / INDEX
 
 
 def pdf(variant: Variant, detail: str = "") -> Path:
-    from fhbuild.report.pdf import print_pdf
-
-    write_atomically(variant.folder / PDF, print_pdf(printable_html(_subject(variant, detail))))
+    """Print the report with no link into this machine's folders, which a PDF would keep as absolute paths."""
+    subject = _read(variant, detail, NO_LINKS, with_calls=True)
+    subject = evolve(subject, analysis=explain_run(subject.run, variant.benchmark.prices))
+    subject = _with_control(subject, variant, None)
+    page = page_html(run_page(subject, chart_of(subject)))
+    write_atomically(variant.folder / PDF, print_pdf(_machine_paths([variant]).hidden_in(page, is_shared=True)))
     return variant.folder / PDF
 
 
+def _contrasts(entrants: dict[Variant, Entrant], folder: ReportFolder) -> dict[tuple[str, str], Contrast]:
+    """Each variant against its control, by their ids. This reads transcripts, which a large sweep cannot wait for."""
+    by_id = {variant.id: variant for variant in entrants}
+
+    @cache
+    def read(variant: Variant) -> tuple[ScoredRun, RunAnalysis]:
+        run = read_run(variant, with_calls=True)
+        return run, explain_run(run, variant.benchmark.prices)
+
+    def side(variant: Variant) -> RunSide:
+        run, links = read(variant)[0], _links_to(variant, folder.path / TRIAL_PAGES)
+        return RunSide(str(entrants[variant].name), run, links, _redactor(variant, run))
+
+    contrasts = {}
+    for paired in with_sweep_controls(list(entrants)) if len(entrants) <= _MOST_EXPLAINED else ():
+        variant, control = by_id[paired.id], paired.control and by_id.get(paired.control.id)
+        if control and (comparison := comparison_of(paired, read(variant)[0])):
+            baseline, current, prices = side(control), side(variant), variant.benchmark.prices
+            contrasts[control.id, variant.id] = Contrast(
+                comparison=comparison,
+                current_name=current.name,
+                baseline_name=baseline.name,
+                current_cells=current.run.candidate.all_cells,
+                baseline_cells=baseline.run.candidate.all_cells,
+                analysis=read(variant)[1],
+                settings=changed_settings(control.manifest, variant.manifest)
+                if control.manifest and variant.manifest
+                else (),
+                cost_gap=cost_gap(read(variant)[1], read(control)[1]),
+                side_by_side=write_side_by_side(
+                    comparison.lost, baseline, current, prices, folder, f"../{INDEX}#harness"
+                ),
+            )
+    return contrasts
+
+
+def _pairs(entrants: dict[Variant, Entrant], folder: ReportFolder) -> list[Pair]:
+    """Of two variants the earlier is the baseline."""
+    variants, sides = list(entrants), list(entrants.values())
+    conditions = [variant.manifest and conditions_digest(variant.manifest) for variant in variants]
+    contrasts = _contrasts(entrants, folder)
+    return [
+        Pair(
+            current=sides[later],
+            baseline=sides[earlier],
+            verdict=mirrored(verdict),
+            is_matched=variants[later].control is variants[earlier] and sides[later].scores.comparable,
+            same_conditions=conditions[earlier] is not None and conditions[earlier] == conditions[later],
+            contrast=contrasts.get((variants[earlier].id, variants[later].id)),
+        )
+        for (earlier, later), verdict in pairwise([side.scores for side in sides]).items()
+    ]
+
+
 def overview(variants: Sequence[Variant]) -> Path:
-    folder = variants[0].settings.out / "overview"
-    _publish(folder, overview_files(*_sweep(variants, folder), variants[0].benchmark))
-    return folder / INDEX
-
-
-def _explained(variants: Sequence[Variant], scores: dict[str, Candidate]) -> dict[tuple[str, str], Comparison | None]:
-    """By the ids of control and candidate. This reads their evidence, which a large sweep cannot wait for."""
-    if len(variants) > _MOST_EXPLAINED:
-        return {}
-    return {
-        (each.control.id, each.id): comparison_of(each, read_run(each, with_calls=True))
-        for each in with_sweep_controls(variants)
-        if each.control and scores[each.id].harness_config != scores[each.control.id].harness_config
-    }
-
-
-def _sweep(variants: Sequence[Variant], folder: Path) -> tuple[list[Entrant], list[Pair]]:
-    """Of two variants the earlier is the baseline, and a named control comes first."""
+    """Draw a sweep's overview. A named control comes first in it."""
+    folder = ReportFolder(variants[0].settings.out / "overview", _machine_paths(variants))
     controls = {variant.control.id for variant in variants if variant.control}
     ordered = sorted(variants, key=lambda variant: variant.id not in controls)
-    scores = {variant.id: read_candidate(variant.folder) for variant in ordered}
-    links = [Links(None, f"{relative_url(variant.folder / REPORT, folder)}/") for variant in ordered]
-    names = variant_names(ordered, {each: scores[each.id].label for each in ordered})
-    entrants = [
-        Entrant(scores[each.id], each.manifest, to, str(names[each]), names[each].detail)
-        for each, to in zip(ordered, links, strict=True)
-    ]
-    conditions = [variant.manifest and conditions_digest(variant.manifest) for variant in ordered]
-    explained = _explained(ordered, scores)
-    pairs = [
-        Pair(
-            current=entrants[later],
-            baseline=entrants[earlier],
-            verdict=mirrored(verdict),
-            is_matched=ordered[later].control is ordered[earlier] and entrants[later].scores.comparable,
-            same_conditions=conditions[earlier] is not None and conditions[earlier] == conditions[later],
-            comparison=explained.get((ordered[earlier].id, ordered[later].id)),
-        )
-        for (earlier, later), verdict in pairwise(list(scores.values())).items()
-    ]
-    return entrants, pairs
+    scores = {variant: read_candidate(variant.folder) for variant in ordered}
+    names = variant_names(ordered, {variant: scores[variant].label for variant in ordered})
+    entrants = {
+        variant: Entrant(scores[variant], names[variant], _links_to(variant, folder.path)) for variant in ordered
+    }
+    pairs = _pairs(entrants, folder)
+    folder.write(VERDICTS, verdicts_json(pairs))
+    folder.write_page(
+        overview_page(list(entrants.values()), pairs, variants[0].benchmark, variants[0].settings.display_rank)
+    )
+    folder.drop_the_rest()
+    return folder.path / INDEX

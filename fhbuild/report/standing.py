@@ -1,19 +1,20 @@
 """Where a candidate stands among the baselines: ranked, provisional, unranked or apart, and why."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 from attrs import frozen
 
-from fhbuild.formatting import dollars, joined, percent
+from fhbuild.formatting import joined
 from fhbuild.records.benchmark import Benchmark
 from fhbuild.records.comparison import REHEARSAL
 from fhbuild.records.results import Baseline, Candidate, Scores
-from fhbuild.report.markers import REFERENCE, STAR, nth_marker
+from fhbuild.report.chart.markers import REFERENCE, nth_marker
 from fhbuild.report.view import Marker, Point
 
-_LEAST_USD = 1e-12
+LEAST_USD = 1e-12
+"""A logarithmic axis has no place for a cost of zero."""
 
 
 @frozen
@@ -21,6 +22,8 @@ class Standing:
     kind: Literal["ranked", "provisional", "unranked", "apart", "alone"]
     """apart: the baselines are only for reference. alone: there are none."""
     reason: str = ""
+    other_task_files: bool = False
+    """It is set beside FrontierHarness v1.0's own results, whose task files were not the registry's."""
 
     @property
     def is_ranked(self) -> bool:
@@ -31,22 +34,23 @@ class Standing:
         return self.kind not in ("apart", "alone")
 
 
-def standing_of(
-    candidate: Candidate, benchmark: Benchmark, baselines: Sequence[Baseline], display_rank: bool
-) -> Standing:
-    if not baselines:
+def standing_of(candidate: Candidate, benchmark: Benchmark, published: Collection[str], display_rank: bool) -> Standing:
+    """`published` are the names of the harnesses that it could be set beside."""
+    if not published:
         return Standing("alone")
     if candidate.rehearsal or candidate.benchmark is None:
         return Standing("apart", joined(candidate.rehearsal and REHEARSAL, not candidate.benchmark and "Other tasks"))
+    other_task_files = candidate.scoring == "frontier-v1" and all(name in published for name in REFERENCE)
     if candidate.comparable:
-        return Standing("ranked")
+        return Standing("ranked", other_task_files=other_task_files)
     if not candidate.full_coverage:
         reason = "Subset"
     elif candidate.model and not benchmark.holds_model(candidate.model):
         reason = "Other model"
     else:
         reason = "Conditions not matched"
-    return Standing("provisional" if display_rank and candidate.pass_rate is not None else "unranked", reason)
+    is_placed = display_rank and candidate.pass_rate is not None
+    return Standing("provisional" if is_placed else "unranked", reason, other_task_files)
 
 
 def by_pass_rate(scores: Scores) -> tuple[float, str]:
@@ -68,19 +72,13 @@ def baseline_markers(baselines: Sequence[Baseline]) -> dict[str, Marker]:
     return known | {name: nth_marker(index) for index, name in enumerate(others)}
 
 
-def point_of(
-    scores: Scores, marker: Marker = STAR, *, name: str = "", note: str = "", counts: bool = True
-) -> Point | None:
-    """None without a pass rate and a cost above zero, which a logarithmic axis needs."""
-    if scores.pass_rate is None or not scores.display_cost_per_pass or scores.display_cost_per_pass < _LEAST_USD:
+def point_of(scores: Scores, name: str, marker: Marker, note: str = "", *, counts: bool = True) -> Point | None:
+    """None without a pass rate and a cost. One that `counts` may join the frontier."""
+    cost = scores.display_cost_per_pass if scores.scoring == "frontier-v1" else scores.cost_per_task
+    if scores.pass_rate is None or (cost or 0) < LEAST_USD:
         return None
     return Point(
-        name=name or scores.label,
-        cost=scores.display_cost_per_pass,
-        pass_rate=scores.pass_rate,
-        marker=marker,
-        note=note,
-        may_join_frontier=counts,
+        name=name, cost=cost or 0, pass_rate=scores.pass_rate, marker=marker, note=note, may_join_frontier=counts
     )
 
 
@@ -91,18 +89,11 @@ def no_cost(scores: Scores) -> str:
     return "Cost unavailable" if scores.successful else "No pass" if scores.completed else "No valid trial"
 
 
-def figures(scores: Scores) -> str:
-    cost = scores.display_cost_per_pass
-    return joined(
-        percent(scores.pass_rate, ""),
-        no_cost(scores) if cost is None else dollars(cost) + " (lower bound)" * scores.display_cost_is_lower_bound,
-        f"{scores.completed}/{scores.expected} tasks",
-    )
-
-
 def exclusive_solves(candidate: Candidate, baselines: Sequence[Baseline]) -> set[str]:
-    """The candidate's passes for which every baseline has exactly one cell, a valid failure."""
-    solved = {cell.id for cell in candidate.task_details if cell.success and baselines}
+    """The candidate's passes for which every baseline has exactly one result, a valid failure."""
+    if not baselines or candidate.scoring != "frontier-v1":
+        return set()
+    solved = {cell.id for cell in candidate.task_details if cell.success}
     for baseline in baselines:
         cells = Counter(cell.id for cell in baseline.task_details)
         solved &= {cell.id for cell in baseline.task_details if cell.status == "failure" and cells[cell.id] == 1}

@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from pathlib import PurePath
 from typing import TypeVar
 
 from attrs import evolve, frozen
@@ -28,15 +29,20 @@ _MOST_TASKS_NAMED = 4
 @frozen
 class VariantName:
     label: str
-    settings: tuple[str, ...] = ()
-    """Each `key=value` that sets the variant apart."""
+    settings: tuple[tuple[str, str], ...] = ()
+    """Each key that sets the variant apart, with its value."""
 
     @property
     def detail(self) -> str:
-        return joined(*self.settings)
+        return joined(*(f"{key}={value}" for key, value in self.settings))
+
+    @property
+    def without_model(self) -> "VariantName":
+        """For a place that gives the model otherwise."""
+        return evolve(self, settings=tuple(each for each in self.settings if each[0] != "provider.model"))
 
     def __str__(self) -> str:
-        return joined(self.label, *self.settings)
+        return joined(self.label, self.detail)
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -46,12 +52,18 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     return groups
 
 
+def without_machine_path(repo: object) -> object:
+    """A repository's address, or only the name of one that is on this machine."""
+    return f"Local clone {PurePath(repo).name}" if isinstance(repo, str) and repo.startswith(("/", "file:")) else repo
+
+
 def _values(manifest: Manifest | None) -> Values:
     if manifest is None:
         return {}
     values = flattened(portable(evolve(manifest, tasks=())))
     for key in [key for key in values if key.endswith(".sha256")]:
         values[key.removesuffix(".sha256")] = str(values.pop(key))[:_DIGEST_LENGTH]
+    values |= {key: without_machine_path(value) for key, value in values.items() if key.endswith(".repo")}
     task_ids = [task.id for task in manifest.tasks]
     if values.get("benchmark.task_ids") == task_ids:
         values["benchmark.task_ids"] = "the run's tasks"
@@ -135,11 +147,11 @@ def variant_names(
         rivals |= {key: [side.get(key) for side in built] for key in conditions}
         for variant in namesakes:
             own = values[variant]
-            settings = [f"{key}={_shown(key, own.get(key), others)}" for key, others in rivals.items() if own]
+            settings = [(key, _shown(key, own.get(key), others)) for key, others in rivals.items() if own]
             names[variant] = VariantName(text, tuple(settings))
     for alike in grouped(variants, names.__getitem__).values():
         if len({variant.id for variant in alike}) > 1:
-            names |= {each: evolve(names[each], settings=(*names[each].settings, each.id)) for each in alike}
+            names |= {each: evolve(names[each], settings=(*names[each].settings, ("id", each.id))) for each in alike}
     return {variant: names[variant] for variant in variants}
 
 
@@ -150,8 +162,3 @@ def changed_settings(before: Manifest, after: Manifest) -> list[tuple[str, str, 
         (key, _shown(key, old.get(key), [new.get(key)]), _shown(key, new.get(key), [old.get(key)]))
         for key in _differing([old, new])
     ]
-
-
-def details_of(manifests: Mapping[Variant, Manifest | None], name: Callable[[Variant], str]) -> dict[Variant, str]:
-    names = variant_names(list(manifests), {variant: name(variant) for variant in manifests})
-    return {variant: each.detail for variant, each in names.items()}

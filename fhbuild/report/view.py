@@ -1,9 +1,11 @@
 """The view model: what a page says, in plain text, before any format has escaped it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from attrs import frozen
+
+from fhbuild.formatting import joined
 
 Shape = Literal["circle", "square", "diamond", "triangle", "hexagon", "star"]
 Tone = Literal["", "strong", "accent", "good", "bad", "warn", "muted", "code", "badge"]
@@ -23,12 +25,16 @@ class Text:
     tone: Tone = ""
     href: str | None = None
     tip: str = ""
+    """Shown on hover."""
+    terms: tuple[str, ...] = ()
+    """Keys of `glossary.MEANINGS`. They are explained on hover, and at the foot of a printed page."""
     marker: Marker | None = None
     bar: float | None = None
     """A share to draw beside it."""
 
 
-Entry = str | Text
+Entry = str | Text | tuple[Text, ...]
+"""A tuple is several texts in one place."""
 
 
 @frozen
@@ -44,7 +50,7 @@ class Table:
     rows: Sequence[Row]
     figures: Sequence[int] = ()
     """The columns that hold numbers."""
-    kind: Literal["", "ranking", "grid", "bars"] = ""
+    kind: Literal["", "ranking", "grid", "bars", "prose"] = ""
 
 
 @frozen
@@ -63,11 +69,8 @@ class Labels:
 @frozen
 class Heading:
     text: str
-
-
-@frozen
-class Log:
-    text: str
+    is_major: bool = False
+    """Other headings follow under it."""
 
 
 @frozen
@@ -79,7 +82,61 @@ class Curve:
     y_end: str
 
 
-Block = Table | Facts | Labels | Heading | Log | Curve
+@frozen(kw_only=True)
+class Point:
+    name: str
+    cost: float
+    pass_rate: float
+    marker: Marker
+    note: str = ""
+    short_name: str = ""
+    """Its name without what its marker says, for a crowded chart."""
+    may_join_frontier: bool = True
+
+
+@frozen(kw_only=True, eq=False)
+class Chart:
+    points: Sequence[Point]
+    legend: Sequence[tuple[Marker, str]]
+    caption: str = ""
+    notes: Sequence[tuple[Marker | None, str]] = ()
+    """What is left out of the plot or placed provisionally, and why."""
+    cost_title: str = "Median cost per task"
+    cost_basis: str = "Total first-cold cost ÷ passes, not a statistical median"
+    name: str = "chart"
+    """Of its file, and unique on its page."""
+
+
+@frozen
+class Passage:
+    """Foreign text, whole and with its line breaks. A long one is folded."""
+
+    title: str
+    text: str
+    kind: Literal["", "said", "reasoning", "call", "error", "diff"] = ""
+    images: Sequence[str] = ()
+
+
+@frozen
+class Exchange:
+    """One model call: what it was told, what it answered, and what its tools gave back."""
+
+    id: str
+    title: str
+    figures: str
+    remarks: Sequence[Text] = ()
+    passages: Sequence[Passage] = ()
+
+
+@frozen
+class SideBySide:
+    """Two calls at one place in their transcripts. Text says why a side has none."""
+
+    left: Exchange | str
+    right: Exchange | str
+
+
+Block = Table | Facts | Labels | Heading | Chart | Curve | Passage | Exchange | SideBySide
 
 
 @frozen
@@ -90,34 +147,31 @@ class Section:
 
 
 @frozen(kw_only=True)
-class Point:
-    name: str
-    cost: float
-    pass_rate: float
-    marker: Marker
-    note: str = ""
-    may_join_frontier: bool = True
-
-
-@frozen(kw_only=True)
-class Chart:
-    points: Sequence[Point]
-    legend: Sequence[tuple[Marker, str]]
-    caption: str = ""
-    notes: Sequence[tuple[Marker | None, str]] = ()
-    """What is left out of the plot or placed provisionally, and why."""
-
-
-@frozen(kw_only=True)
 class Page:
     brand: Entry
     title: str
     subtitle: str = ""
+    detail: str = ""
+    """The settings that set its variant apart."""
     labels: Sequence[Entry]
-    chart: Chart | None = None
+    lead: Sequence[Block] = ()
+    """What comes before the list of sections."""
     sections: Sequence[Section]
     footer: Sequence[Entry] = ()
 
+    @property
+    def heading(self) -> str:
+        return joined(f"{self.title} {self.subtitle}".strip(), self.detail)
 
-def as_text(entry: Entry) -> Text:
-    return Text(entry) if isinstance(entry, str) else entry
+    @property
+    def blocks(self) -> list[Block]:
+        return [*self.lead, *(block for section in self.sections for block in section.blocks)]
+
+
+def present(entries: Iterable[object]) -> list[Entry]:
+    """The entries of a list that was written as `condition and entry`."""
+    return [entry for entry in entries if entry and isinstance(entry, Text | str)]
+
+
+def heading_row(text: Entry) -> Row:
+    return Row([text], "heading")

@@ -2,6 +2,7 @@ import pytest
 
 from tests.conftest import Project
 from tests.report.pages import full_run
+from tests.report.troubled import run_them
 
 
 @pytest.fixture(scope="package")
@@ -21,4 +22,12 @@ def alignment(tmp_path_factory):
     project.words = ["harness=my-harness,my-harness-strict", "tasks=alignment"]
     project.run("report", *project.words, program="doit")
     project.permissive, project.strict = sorted(project.variants(), key=lambda folder: "strict" in folder.name)
+    return project
+
+
+@pytest.fixture(scope="package")
+def troubled(tmp_path_factory):
+    """A harness that is sound, crashes, gives up, loops, and has a clock in its prompt."""
+    project = Project(tmp_path_factory.mktemp("troubled"))
+    project.runs = run_them(project)
     return project

@@ -13,7 +13,7 @@ from fhbuild.records.results import CANDIDATE, Cell
 from fhbuild.records.settings import Settings
 from fhbuild.records.variant import Variant
 from fhbuild.report.publish import report
-from fhbuild.report.ranking import chart_of
+from fhbuild.report.sections.comparison import chart_of
 from fhbuild.report.standing import Standing
 from fhbuild.scoring.aggregate import aggregate
 from fhbuild.scoring.baselines import read_baselines
@@ -36,6 +36,7 @@ class Page(HTMLParser):
         super().__init__()
         self.path, self.tags, self.ids, self.links, self.words, self.rows = path, set(), set(), [], [], {}
         self.section, self.cell, self.is_style = None, None, False
+        self.steps, self.step = {}, []
         self.feed(path.read_text())
         self.text = " ".join(self.words)
 
@@ -47,12 +48,16 @@ class Page(HTMLParser):
         self.is_style = tag == "style"
         if tag == "section":
             self.section = attributes["id"]
+        elif tag == "article":
+            self.step = self.steps[attributes["id"]] = []
         elif tag == "tr":
             self.rows.setdefault(self.section, []).append([])
         elif tag in ("td", "th"):
             self.cell = []
 
     def handle_endtag(self, tag):
+        if tag == "article":
+            self.step = []
         if tag in ("td", "th"):
             self.rows[self.section][-1].append(" · ".join(self.cell))
             self.cell = None
@@ -60,6 +65,7 @@ class Page(HTMLParser):
     def handle_data(self, data):
         if data.strip() and not self.is_style:
             self.words.append(data)
+            self.step.append(data.strip())
             if self.cell is not None:
                 self.cell.append(data)
 
@@ -99,7 +105,7 @@ def full_run(parent, passes=19):
 
 
 def with_cells(candidate, label, cells, **more):
-    return evolve(candidate, **asdict(aggregate(cells, name=label, label=label), recurse=False), **more)
+    return evolve(candidate, **asdict(aggregate(cells, name=label, label=label), recurse=False) | more)
 
 
 def cell(task, passed, usd, attempt=1):
@@ -111,7 +117,7 @@ def placed(candidate, passes, usd, label="Acme 1.0", standing="provisional"):
     """The chart with a candidate at a given place. No real run has a cost per pass and no pass."""
     cells = [cell(task, index < passes, 1.0) for index, task in enumerate(FRONTIER.task_ids)]
     scores = evolve(with_cells(candidate, label, cells), display_cost_per_pass=usd)
-    return chart_of(scores, Standing(standing, "Conditions not matched"), FRONTIER, BASELINES)
+    return chart_of(scores, label, Standing(standing, "Conditions not matched"), FRONTIER, BASELINES)
 
 
 def stored_sweep(out, candidate, harnesses, models, tasks, attempts):

@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from fhbuild.report.chart import chart_svg
-from fhbuild.report.pdf import QUIET_FLAGS, find_chromium
+from fhbuild.report.chart.svg import chart_svg
 from fhbuild.report.publish import overview
+from fhbuild.report.render.pdf import QUIET_FLAGS, find_chromium
 from tests.report.pages import LABELS, placed, reported, stored_sweep
 
 pytestmark = pytest.mark.browser
@@ -47,17 +47,49 @@ def test_no_label_overlaps_in_a_sweep_of_22_harnesses(browser, candidate, tmp_pa
     tab = browser.new_page()
     tab.goto(overview(stored_sweep(tmp_path, candidate, 22, models, 62, 1)).with_name("chart.svg").as_uri())
     assert (tab.locator(".point").count(), tab.evaluate(COLLISIONS)) == (22 * models, [])
+    assert tab.locator(".label").count() >= min(22 * models, 55)
+
+
+def test_names_stay_in_view_beside_scrolled_columns(browser, run, tmp_path):
+    tab = browser.new_page(viewport={"width": 390, "height": 800})
+    tab.goto(reported(run.folder, tmp_path).path.as_uri())
+    tab.evaluate("document.querySelectorAll('.scroll').forEach(each => each.scrollLeft = 9999)")
+    for name in ("#tasks td a", "#grid td span", "#comparison .candidate .strong"):
+        box = tab.locator(name).first.bounding_box()
+        assert 0 <= box["x"] < box["x"] + box["width"] < 230, name
+    assert tab.locator("#tasks .scroll").evaluate("each => each.scrollLeft") > 100
+
+
+def test_each_label_explains_itself_on_hover_and_in_print(browser, troubled, run, tmp_path):
+    tab = browser.new_page()
+    imported = reported(run.folder, tmp_path, "control=published/codex").path
+    for path in [imported, *troubled.folder.glob("runs/*/**/index.html")]:
+        tab.goto(path.as_uri())
+        tab.emulate_media(media="print")
+        printed = tab.locator("#glossary").inner_text()
+        assert tab.locator("#glossary").is_visible()
+        tips = tab.locator(".labels li > :first-child").evaluate_all("all => all.map(each => each.title)")
+        assert len(tips) == tab.locator(".labels li").count()
+        assert all(tip and tip[:40] in printed for tip in tips), path
+
+
+def test_a_long_result_unfolds_whole(browser, troubled):
+    tab = browser.new_page()
+    tab.goto((troubled.runs["sound"] / "report/trials/demo-mend.html").as_uri())
+    assert "canary line 400" in tab.inner_text("#call-1") and "canary line 200" not in tab.inner_text("#call-1")
+    tab.click("#call-1 summary")
+    assert "canary line 200" in tab.inner_text("#call-1")
 
 
 @pytest.mark.parametrize("width", [1280, 390])
-def test_pages_fetch_nothing_and_do_not_scroll_sideways(browser, alignment, run, tmp_path, width):
+def test_pages_fetch_nothing_and_do_not_scroll_sideways(browser, alignment, troubled, run, tmp_path, width):
     imported = reported(run.folder, tmp_path, f"label={LABELS[1]}", "control=published/codex", "display_rank=true")
     tab, requests = browser.new_page(viewport={"width": width, "height": 800}), []
     tab.on("request", lambda request: requests.append(request.url))
-    for path in [imported.path, *alignment.folder.glob("runs/**/*.html")]:
+    for path in [imported.path, *alignment.folder.glob("runs/**/*.html"), *troubled.folder.glob("runs/**/*.html")]:
         requests.clear()
         tab.goto(path.as_uri())
-        shared = [path.with_name("page.css").as_uri()] * (path.name != "index.html")
+        shared = [] if path.name == "index.html" else [path.with_name("page.css").as_uri()]
         assert requests == [path.as_uri(), *shared]
         assert tab.evaluate("document.documentElement.scrollWidth") == width, path
         assert tab.evaluate("getComputedStyle(document.documentElement).backgroundColor") == "rgb(0, 0, 0)"

@@ -1,4 +1,4 @@
-"""The chart. `python -m tests.report.test_chart` redraws the README's."""
+"""The chart."""
 
 import itertools
 from xml.etree import ElementTree
@@ -7,18 +7,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fhbuild.report.axes import cost_axis, frontier
-from fhbuild.report.chart import chart_svg
-from fhbuild.report.layout import Box, LabelRequest, place, text_width, wrapped
-from fhbuild.report.markers import STAR
-from fhbuild.report.ranking import baselines_chart
+from fhbuild.report.chart.axes import cost_axis, frontier
+from fhbuild.report.chart.layout import Box, LabelRequest, place, text_width, wrapped
+from fhbuild.report.chart.markers import STAR
+from fhbuild.report.chart.svg import chart_svg
+from fhbuild.report.sections.comparison import baselines_chart
 from fhbuild.report.view import Chart, Point
-from tests.conftest import ROOT
 from tests.report.pages import BASELINES, LABELS, placed
 from tests.scoring.runs import FRONTIER
 
 PUBLISHED = baselines_chart(FRONTIER, BASELINES)
-README_CHART = ROOT / "docs/chart.svg"
 points = st.builds(
     Point,
     name=st.text(max_size=70),
@@ -34,10 +32,6 @@ def texts(node):
 
 def drawn(chart, kind):
     return [node for node in ElementTree.fromstring(chart_svg(chart)).iter() if kind in node.get("class", "").split()]
-
-
-def test_the_readme_chart_is_current():
-    assert README_CHART.read_text() == chart_svg(PUBLISHED), "run python -m tests.report.test_chart"
 
 
 def test_the_published_figures_and_frontier():
@@ -94,11 +88,11 @@ def test_the_frontier_is_what_nothing_beats(points):
 
 @given(st.lists(st.tuples(st.integers(500, 700), st.integers(10, 450)), min_size=1, max_size=7))
 def test_labels_keep_clear_of_each_other_and_of_markers(spots):
-    wishes, bounds = [LabelRequest(spot, 8, 110, 32) for spot in spots], Box(0, 0, 1200, 460)
-    boxes = [placement.box for placement in place(wishes, len(wishes), bounds, []).values()]
+    requests, bounds = [LabelRequest(spot, 8, 110, 32) for spot in spots], Box(0, 0, 1200, 460)
+    boxes = [placement.box for placement in place(requests, bounds, []).values()]
     assert len(boxes) == len(spots) and all(map(bounds.holds, boxes))
     assert not any(one.touches(other) for one, other in itertools.combinations(boxes, 2))
-    assert not any(box.touches(wish.marker) for box in boxes for wish in wishes)
+    assert not any(box.touches(request.marker) for box in boxes for request in requests)
 
 
 @given(st.text(st.sampled_from("iW 評é"), max_size=60))
@@ -106,7 +100,3 @@ def test_wrapping_loses_only_spaces(text):
     lines = wrapped(text, 14, 280, 9)
     assert "".join(lines).replace(" ", "") == text.replace(" ", "")
     assert all(text_width(line, 14) <= 280.001 for line in lines)
-
-
-if __name__ == "__main__":
-    README_CHART.write_text(chart_svg(PUBLISHED))

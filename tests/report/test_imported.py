@@ -9,7 +9,7 @@ import pytest
 from attrs import evolve
 
 from fhbuild.records.convert import unstructure
-from fhbuild.records.ledger import HostRequest, ToolCall
+from fhbuild.records.ledger import HostRequest, ToolCall, ToolResult
 from fhbuild.report.links import page_name
 from fhbuild.report.standing import exclusive_solves
 from tests.report.pages import BASELINES, HOSTILE, UNSOLVED, Page, assert_links_resolve, reported
@@ -53,13 +53,53 @@ def test_display_rank_shows_one_cost_in_chart_card_and_row(run, tmp_path):
     assert f"63.3% · {cost} · Provisional" in beside(page, "chart.svg")
     assert f"| Cost per pass | {cost}" in beside(page, "REPORT.md")
     assert not scores["comparable"]
-    assert "Exact McNemar · 30 paired tasks Unmatched" in page.text and "20/30 · 95% CI 49–81%" in page.text
+    assert "tasks in general · Exact McNemar · 30 paired tasks" in page.text and "20/30 · 95% CI 49–81%" in page.text
 
 
 def test_links_resolve_from_any_folder_name(page):
-    assert len([link for link in page.links if "%23" in link]) == 30
+    assert any("%23" in link for link in trial_page(page).links)
     assert_links_resolve(page.path.parent)
     assert set(re.findall(r"\]\((.*?)\)", beside(page, "REPORT.md"))) - set(page.links) == {"chart.svg"}
+
+
+def test_a_shared_page_holds_no_path_of_this_machine(tmp_path):
+    run = Run(tmp_path / "ann_s-machine")
+    run.add(exception_info=raised(f"cannot read {run.folder}/x, nor /home/ann/y"))
+    page = reported(run.folder, tmp_path / "project")
+    shared = "".join(path.read_text() for path in page.path.parent.glob("*.*"))
+    assert "cannot read …/x, nor ~/y" in page.text and "s-machine" not in shared
+    assert f"trials/{trial_page(page).path.name}#evidence" in page.links
+    assert any(link.startswith("../../../ann_s-machine/") for link in reported(run.folder, tmp_path).links)
+
+
+def test_a_run_that_is_off_the_chart_leads_with_its_own_results(page, run, tmp_path):
+    placed = reported(run.folder, tmp_path, "display_rank=true")
+    unranked, ranked = (each.path.read_text() for each in (page, placed))
+    assert unranked.index('id="result"') < unranked.index('id="chart-chart"')
+    assert ranked.index('id="chart-chart"') < ranked.index('id="result"')
+    spent = sum(cell["cost_usd"] for cell in json.loads(beside(page, "../candidate.json"))["task_details"])
+    assert f"per pass first-cold ${spent:.2f} spent in all 30 trials" in page.text
+
+
+def test_unmatched_conditions_are_named_and_the_baselines_task_files_disclosed(page):
+    assert "Unranked Conditions not matched: no control" in page.text
+    assert page.row("conditions", "Egress recorded and equal")[1] == "there is no control"
+    assert all("Task files differed" in beside(page, name) for name in ("index.html", "REPORT.md", "chart.svg"))
+
+
+def test_a_model_with_no_price_is_not_said_to_lack_usage(tmp_path):
+    run = Run(tmp_path, model="other")
+    run.add(agent_info={"name": "acme", "model_info": {"name": "other"}})
+    page = reported(run.folder, tmp_path)
+    assert page.row("tasks", TASKS[0])[2] == "Model has no price" and "Usage not recorded" not in page.text
+
+
+def test_a_timeout_is_marked(tmp_path):
+    run = Run(tmp_path)
+    run.add(reward=0, exception_info=raised("slow") | {"exception_type": "AgentTimeoutError"})
+    page = reported(run.folder, tmp_path)
+    assert page.row("tasks", TASKS[0])[1].startswith("failure · timed out")
+    assert page.row("grid", TASKS[0].partition("/")[2])[1] == "T"
 
 
 def test_page_names_differ_where_case_is_ignored():
@@ -130,11 +170,28 @@ def test_a_long_trial_has_a_short_page_that_keeps_what_went_wrong(tmp_path):
     hosts = [HostRequest(at="", phase="agent", host=f"h{n}.example", port=443, allowed=False) for n in range(300)]
     write(run.cell() / "egress.jsonl", lines(unstructure(hosts)))
     page = trial_page(reported(run.folder, tmp_path))
-    assert page.path.stat().st_size < 60_000
-    assert page.row("calls", "2501")[1:3] == ["rejected · 429", "slow down"]
+    assert page.path.stat().st_size < 300_000 and "call-5000" in page.steps
+    [jump] = [link for link in page.links if link.endswith("#call-2501")]
+    assert Page(page.path.parent / jump.partition("#")[0]).steps["call-2501"][2:] == [
+        "Rejected",
+        "429",
+        "Error",
+        "slow down",
+    ]
+    assert sum(path.read_text().count("<article") for path in page.path.parent.glob("*.html")) == 5000 + 3
     assert page.row("tools", "shell") == ["shell", "4,999"]
     assert page.row("hosts", "h0.example") == ["h0.example:443", "agent", "1"]
-    assert all(text in page.text for text in ("wrong sum", "2480 more calls", f"${4999 * 0.0045:.2f} observed"))
+    assert all(text in page.text for text in ("wrong sum", f"${4999 * 0.0045:.2f} observed"))
+
+
+def test_an_older_ledger_s_results_go_with_their_calls_by_id(tmp_path):
+    run = Run(tmp_path)
+    run.add(calls=None)
+    asked = tuple(ToolCall(name="shell", id=name, arguments=f"ask {name}") for name in "ab")
+    answers = tuple(ToolResult(id=name, text=f"answer {name}") for name in "ba")
+    run.meter([call((9, 0, 9), tools=("shell",), tool_calls=asked), call((9, 0, 9), tool_results=answers)])
+    said = trial_page(reported(run.folder, tmp_path)).steps["call-1"]
+    assert said[3::2] == ["ask a", "answer a", "ask b", "answer b"]
 
 
 def test_a_user_s_own_baselines(run, project, monkeypatch):
@@ -147,6 +204,7 @@ def test_a_user_s_own_baselines(run, project, monkeypatch):
     project.write("ours.csv", "\n".join(["harness,task,status,cost_first_cold_usd", *rows]))
     page = reported(run.folder, project.folder, "benchmark.results=ours.csv")
     assert len(page.rows["comparison"]) == len(page.rows["grid"][0]) == 24
+    assert "Task files differed" not in page.text
     assert beside(page, "chart.svg").count('class="label"') == 22
 
 

@@ -1,20 +1,20 @@
-"""What was run, and what else was run beside it."""
+"""The Reproducibility section: what was run, and what else was run beside it."""
 
 from collections.abc import Sequence
-from pathlib import PurePath
 from typing import Any
 
 from fhbuild.formatting import NOT_RECORDED, dollars, joined, moment, plural, shortened
 from fhbuild.records.manifest import Manifest
 from fhbuild.records.results import Candidate
 from fhbuild.report import metrics
+from fhbuild.report.cells import status_text, task_name
+from fhbuild.report.glossary import label
+from fhbuild.report.inputs import Replicate, ReportInput
 from fhbuild.report.links import Links
-from fhbuild.report.tasks import outcome, task_name
-from fhbuild.report.view import Block, Facts, Heading, Labels, Row, Section, Table, Text
+from fhbuild.report.variant_names import without_machine_path
+from fhbuild.report.view import Block, Facts, Heading, Labels, Row, Section, Table, Text, heading_row, present
 
 _MOST_TRIES = 100
-Replicate = tuple[str, Candidate | None]
-"""A sibling's folder name, and its scores unless it has none yet."""
 
 
 def egress_label(policy: dict[str, Any] | None) -> str:
@@ -24,10 +24,6 @@ def egress_label(policy: dict[str, Any] | None) -> str:
     return joined(
         policy.get("mode"), isinstance(hosts, list) and policy.get("mode") != "open" and plural(len(hosts), "host")
     )
-
-
-def _without_machine_path(repo: object) -> object:
-    return f"Local clone {PurePath(repo).name}" if isinstance(repo, str) and repo.startswith(("/", "file:")) else repo
 
 
 def _facts(candidate: Candidate, manifest: Manifest | None) -> Facts:
@@ -48,10 +44,13 @@ def _facts(candidate: Candidate, manifest: Manifest | None) -> Facts:
         "Started": moment(run.started_at),
     }
     if_known = {
-        "Harness repo": _without_machine_path(built.get("harness_repo")),
+        "Harness repo": without_machine_path(built.get("harness_repo")),
         "Harness commit": built.get("harness_commit"),
         "Harbor": built.get("harbor_version") or built.get("harbor_pin"),
         "Pier": built.get("pier_version") or built.get("pier_pin"),
+        "Network": ", ".join(run.networks),
+        "Root file system": ", ".join(sorted(set(run.root_file_systems.values()))),
+        "Translator": ", ".join(run.translators),
         "DeepSWE corpus": built.get("deep_swe_commit"),
     }
     values = always | {name: value for name, value in if_known.items() if value}
@@ -59,10 +58,11 @@ def _facts(candidate: Candidate, manifest: Manifest | None) -> Facts:
     return Facts([(name, shortened(str(value), 200) if value else unknown) for name, value in values.items()])
 
 
-def _replicates(replicates: Sequence[Replicate]) -> list[Block]:
+def _replicates(candidate: Candidate, replicates: Sequence[Replicate]) -> list[Block]:
     unscored = [Text("Not scored yet", tone="muted"), "", "", ""]
     rows = [Row([name, *(metrics.row_entries(scores) if scores else unscored)]) for name, scores in replicates]
-    return [Heading("Other replicates"), Table(["Run", *metrics.COLUMNS], rows, figures=range(1, 5))] if rows else []
+    table = Table(["Run", *metrics.COLUMNS[candidate.scoring]], rows, figures=range(1, 5))
+    return [Heading("Other replicates"), table] if rows else []
 
 
 def _earlier_tries(candidate: Candidate, links: Links) -> list[Block]:
@@ -73,22 +73,21 @@ def _earlier_tries(candidate: Candidate, links: Links) -> list[Block]:
         Row(
             [
                 Text(task_name(each.id, each.attempt), href=links.trial(each.evidence)),
-                outcome(each.status),
+                status_text(each.status),
                 Text(each.reason, tone="code"),
-                dollars(each.spent_usd, "Usage not recorded"),
+                dollars(each.spent_usd, "Unknown"),
             ]
         )
         for each in tries[:_MOST_TRIES]
     ]
     if len(tries) > _MOST_TRIES:
-        rows.append(Row([f"{len(tries) - _MOST_TRIES} more in candidate.json"], "heading"))
+        rows.append(heading_row(f"{len(tries) - _MOST_TRIES} more in candidate.json"))
     spent = dollars(candidate.earlier_tries_spent_usd, "")
-    labels = Labels(["In no score", *([f"{spent} spent"] if spent else [])])
+    labels = Labels(present([label("Earlier tries", "In no score"), spent and label("Observed", f"{spent} spent")]))
     return [Heading("Earlier tries"), labels, Table(["Task", "Result", "Reason", "Spent"], rows, figures=[3])]
 
 
-def reproducibility(
-    candidate: Candidate, manifest: Manifest | None, replicates: Sequence[Replicate], links: Links
-) -> Section:
-    blocks = [_facts(candidate, manifest), *_replicates(replicates), *_earlier_tries(candidate, links)]
-    return Section("reproducibility", "Reproducibility", blocks)
+def section(report: ReportInput) -> Section:
+    candidate = report.candidate
+    others = [*_replicates(candidate, report.replicates), *_earlier_tries(candidate, report.links)]
+    return Section("reproducibility", "Reproducibility", [_facts(candidate, report.manifest), *others])

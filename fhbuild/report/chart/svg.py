@@ -1,6 +1,7 @@
 """The chart of pass rate against cost. pygal projects it and draws the axes; markers and labels are ours."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 from xml.etree.ElementTree import tostring
 
@@ -9,30 +10,28 @@ from pygal.etree import etree
 from pygal.view import XLogView
 
 from fhbuild.formatting import dollars, joined, percent, printable
-from fhbuild.report.axes import cost_axis, frontier, rate_axis
-from fhbuild.report.layout import Box, LabelRequest, place, text_width, wrapped
-from fhbuild.report.markers import ORANGE, outline
+from fhbuild.report.chart.axes import cost_axis, frontier, rate_axis
+from fhbuild.report.chart.layout import Box, LabelRequest, place, text_width, wrapped
+from fhbuild.report.chart.markers import ORANGE, outline
 from fhbuild.report.view import Chart, Marker, Point
 
-X_TITLE = "Median cost per task"
-DISCLOSURE = "Total cost ÷ passes, not a statistical median"
-
 _WIDTH, _LEFT, _PLOT_WIDTH, _PLOT_HEIGHT, _EDGE = 1344, 102, 1200, 460, 42
-_LABEL_WIDTH, _LINE = 280, 17
+_LABEL_WIDTH, _LINE, _MOST_LINES = 280, 17, 10
 _MOST_LABELS = 30
-"""With more points than this, only the star and the frontier are labelled."""
+"""With more points than this, only stars and the frontier have whole labels. Others are named where they fit."""
 _CSS = """
-#chart-cost text{font:11px Menlo,Consolas,'DejaVu Sans Mono',monospace;fill:#b5b5b5}
-#chart-cost .background{fill:#000}
-#chart-cost .axis text,#chart-cost text.heading{font-size:15px;fill:#ccc}
-#chart-cost .axis.y text{text-anchor:end;transform:translate(-6px,1px)}
-#chart-cost .axis.x text{text-anchor:middle;transform:translateY(9px)}
-#chart-cost text.middle{text-anchor:middle}
-#chart-cost .axis path{fill:none;stroke:#333;stroke-dasharray:4 2}
-#chart-cost .label text{font:12px Arial,Helvetica,'Liberation Sans',sans-serif;fill:#bcbcbc}
-#chart-cost .label{stroke:#000;stroke-width:3;stroke-linejoin:round;paint-order:stroke}
-#chart-cost .label text.name{font-size:14px;fill:inherit}
-#chart-cost text.note{font-size:12px;fill:#ddd}
+.pygal-chart text{font:11px Menlo,Consolas,'DejaVu Sans Mono',monospace;fill:#b5b5b5}
+.pygal-chart .background{fill:#000}
+.pygal-chart .axis text,.pygal-chart text.heading{font-size:15px;fill:#ccc}
+.pygal-chart .axis.y text{text-anchor:end;transform:translate(-6px,1px)}
+.pygal-chart .axis.x text{text-anchor:middle;transform:translateY(9px)}
+.pygal-chart text.middle{text-anchor:middle}
+.pygal-chart .axis path{fill:none;stroke:#333;stroke-dasharray:4 2}
+.pygal-chart .label text{font:12px Arial,Helvetica,'Liberation Sans',sans-serif;fill:#bcbcbc}
+.pygal-chart .label{stroke:#000;stroke-width:3;stroke-linejoin:round;paint-order:stroke}
+.pygal-chart .label text.name{font-size:14px;fill:inherit}
+.pygal-chart .label.brief text.name{font-size:11px}
+.pygal-chart text.note{font-size:12px;fill:#ddd}
 """
 
 
@@ -40,7 +39,7 @@ def _legend_places(chart: Chart) -> list[tuple[float, int, str]]:
     """The left edge, row and text of each entry."""
     places, x, row = [], float(_EDGE), 0
     for _, name in chart.legend:
-        text = "".join(wrapped(printable(name), 11, 420, 1, monospace=True))
+        text = "".join(wrapped(printable(name), 11, _WIDTH - 2 * _EDGE - 18, 1, monospace=True))
         width = 18 + text_width(text, 11, monospace=True)
         if x + width > _WIDTH - _EDGE:
             x, row = _EDGE, row + 1
@@ -51,7 +50,11 @@ def _legend_places(chart: Chart) -> list[tuple[float, int, str]]:
 
 def _label_lines(point: Point) -> tuple[list[str], str]:
     values = joined(percent(point.pass_rate), dollars(point.cost), point.note)
-    return wrapped(printable(point.name), 14, _LABEL_WIDTH, 4), values
+    return wrapped(printable(point.name), 14, _LABEL_WIDTH, _MOST_LINES), values
+
+
+def _brief_name(point: Point) -> str:
+    return printable(point.short_name or point.name)
 
 
 class _CostChart(pygal.XY):  # type: ignore[misc]
@@ -60,7 +63,9 @@ class _CostChart(pygal.XY):  # type: ignore[misc]
         notes = [
             (marker, index == 0, text)
             for marker, note in chart.notes
-            for index, text in enumerate(wrapped(printable(note), 12, _WIDTH - 2 * _EDGE - 22, 3, monospace=True))
+            for index, text in enumerate(
+                wrapped(printable(note), 12, _WIDTH - 2 * _EDGE - 22, _MOST_LINES, monospace=True)
+            )
         ]
         top = 78 + 23 * max((row for _, row, _ in legend), default=0)
         bottom = 100 + 20 * max(1, len(notes))
@@ -76,7 +81,7 @@ class _CostChart(pygal.XY):  # type: ignore[misc]
             js=[],
             css=[],
         )
-        self.uuid = "cost"
+        self.uuid = chart.name
         self.chart, self.legend_places, self.note_lines = chart, legend, notes
 
     def _draw(self) -> None:
@@ -107,8 +112,8 @@ class _CostChart(pygal.XY):  # type: ignore[misc]
         self._text(
             parent, "".join(wrapped(printable(self.chart.caption), 11, _PLOT_WIDTH, 1, monospace=True)), _LEFT, top - 13
         )
-        self._text(parent, X_TITLE, _LEFT + _PLOT_WIDTH / 2, foot + 54, "heading middle")
-        self._text(parent, DISCLOSURE, _LEFT + _PLOT_WIDTH / 2, foot + 73, "middle")
+        self._text(parent, self.chart.cost_title, _LEFT + _PLOT_WIDTH / 2, foot + 54, "heading middle")
+        self._text(parent, self.chart.cost_basis, _LEFT + _PLOT_WIDTH / 2, foot + 73, "middle")
         self._text(parent, "Pass rate", -(top + _PLOT_HEIGHT / 2), _EDGE, "heading middle", transform="rotate(-90)")
         for row, (key, is_first, text) in enumerate(self.note_lines):
             if key and is_first:
@@ -117,11 +122,13 @@ class _CostChart(pygal.XY):  # type: ignore[misc]
         if not self.chart.points:
             self._text(parent, "Nothing to plot", _LEFT + _PLOT_WIDTH / 2, top + _PLOT_HEIGHT / 2, "heading middle")
 
-    def _wish(self, point: Point) -> LabelRequest:
+    def _request(self, point: Point, *, is_brief: bool) -> LabelRequest:
+        spot = self.view((point.cost, point.pass_rate))
+        if is_brief:
+            return LabelRequest(spot, 8, text_width(_brief_name(point), 11), 12, is_optional=True)
         names, values = _label_lines(point)
         width = max(text_width(values, 12), *(text_width(name, 14) for name in names or [""]))
-        radius = 17 if point.marker.shape == "star" else 8
-        return LabelRequest(self.view((point.cost, point.pass_rate)), radius, width, _LINE * len(names) + 15)
+        return LabelRequest(spot, 17 if point.marker.shape == "star" else 8, width, _LINE * len(names) + 15)
 
     def _points(self, parent: Any) -> None:
         best = frontier(self.chart.points)
@@ -129,9 +136,12 @@ class _CostChart(pygal.XY):  # type: ignore[misc]
         path = [self.view((point.cost, point.pass_rate)) for point in best]
         stroke = {"class": "frontier", "fill": "none", "stroke": ORANGE, "stroke-width": "2.2"}
         self.svg.node(parent, "polyline", stroke, points=" ".join(f"{x:.1f},{y:.1f}" for x, y in path))
-        requests = list(map(self._wish, points))
-        labelled = sum(len(points) <= _MOST_LABELS or point in best or point.marker.shape == "star" for point in points)
-        placements = place(requests, labelled, Box(4, 0, _PLOT_WIDTH, _PLOT_HEIGHT - 4), path)
+        is_crowded = len(points) > _MOST_LABELS
+        requests = [
+            self._request(point, is_brief=is_crowded and point not in best and point.marker.shape != "star")
+            for point in points
+        ]
+        placements = place(requests, Box(4, 0, _PLOT_WIDTH, _PLOT_HEIGHT - 4), path)
         for index, placement in placements.items():
             if placement.leader:
                 ends = "L".join(f"{x:.1f} {y:.1f}" for x, y in placement.leader)
@@ -151,12 +161,16 @@ class _CostChart(pygal.XY):  # type: ignore[misc]
         self._marker(group, point.marker, x, y, 8 if is_star else 6.5)
 
     def _label(self, parent: Any, point: Point, request: LabelRequest, box: Box) -> None:
-        names, values = _label_lines(point)
         # The text hugs the side of its box that faces the marker, as the box is wider than the text.
         x, anchor = (box.left + box.right) / 2, "middle"
         if not box.left < request.spot[0] < box.right:
             x, anchor = (box.left, "start") if request.spot[0] <= box.left else (box.right, "end")
-        group = self.svg.node(parent, "g", {"class": "label", "text-anchor": anchor}, fill=point.marker.colour)
+        kind = "label brief" if request.is_optional else "label"
+        group = self.svg.node(parent, "g", {"class": kind, "text-anchor": anchor}, fill=point.marker.colour)
+        if request.is_optional:
+            self._text(group, _brief_name(point), x, box.bottom - 2, "name")
+            return
+        names, values = _label_lines(point)
         for row, name in enumerate(names):
             self._text(group, name, x, box.top + 13 + _LINE * row, "name")
         self._text(group, values, x, box.bottom - 3)
@@ -167,6 +181,7 @@ def _remove(root: Any, unwanted: Sequence[Any]) -> None:
         parent[:] = [child for child in parent if child not in unwanted]
 
 
+@lru_cache(maxsize=8)  # A chart is written as a file and again within its page.
 def chart_svg(chart: Chart) -> str:
     """Complete in itself, and the same bytes every time."""
     etree.to_etree()  # With lxml installed, pygal would use that and write other bytes.
@@ -174,6 +189,6 @@ def chart_svg(chart: Chart) -> str:
     comments = [node for node in root if not isinstance(node.tag, str)]  # One holds today's date.
     _remove(root, [*comments, *root.iter("script"), *root.iterfind(".//g[@class='guides']/title")])
     root.find("defs/style").text = _CSS
-    root.find("title").text = joined("Pass rate against cost per pass", printable(chart.caption))
+    root.find("title").text = joined("Pass rate against cost", printable(chart.caption))
     root.set("role", "img")
     return tostring(root, encoding="unicode") + "\n"

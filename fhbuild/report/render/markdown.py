@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from fhbuild.formatting import joined, printable
-from fhbuild.report.view import Block, Entry, Facts, Heading, Labels, Page, Row, Table
+from fhbuild.report.view import Block, Chart, Entry, Facts, Heading, Labels, Page, Row, Table
 
 # A formula needs a dollar sign with no digit after it, so amounts stay as they are.
 _SYNTAX = re.compile(r"[\\`*\[\]|~#]|^[-+](?= )|(?<![^\W_])_|_(?![^\W_])|\$(?!\d)|(?<=www)\.|:(?=//)")
@@ -13,14 +13,16 @@ _LINE = 120
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     return _SYNTAX.sub(r"\\\g<0>", printable(text)).translate(_ENTITIES).strip()
 
 
 def _entry(entry: Entry) -> str:
     if isinstance(entry, str):
-        return _escaped(entry)
-    text, note = _escaped(entry.text), _escaped(entry.note)
+        return escaped(entry)
+    if isinstance(entry, tuple):
+        return joined(*map(_entry, entry))
+    text, note = escaped(entry.text), escaped(entry.note)
     if text and entry.tone in ("strong", "accent", "badge"):
         text = f"**{text}**"
     if entry.href is not None:
@@ -41,7 +43,7 @@ def _table(table: Table) -> str:
     for row in table.rows:
         cells = list(map(_entry, row.entries))
         if row.kind == "heading":
-            cells = [""] * (table.kind == "ranking") + [f"**{cells[0]}**"]
+            cells = ["", f"**{cells[0]}**"] if table.kind == "ranking" else [f"**{cells[0]}**"]
         lines.append(_cells(cells + [""] * (width - len(cells))))
     return "\n".join(lines)
 
@@ -56,14 +58,16 @@ def _block(block: Block) -> str:
             shown = list(map(_entry, labels))
             return " • ".join(shown) if sum(map(len, shown)) < _LINE else "\n".join(f"- {label}" for label in shown)
         case Heading(text):
-            return f"### {_escaped(text)}"
+            return f"### {escaped(text)}"
+        case Chart():
+            return f"![Pass rate against cost]({block.name}.svg)"
     raise TypeError(f"{type(block).__name__} belongs to a trial's page, which has no Markdown form")
 
 
-def page_markdown(page: Page, chart_file: str) -> str:
-    parts = [f"# {_escaped(f'{page.title} {page.subtitle}')}", _block(Labels(page.labels))]
-    parts.append(f"![Pass rate against cost per pass]({chart_file})")
+def page_markdown(page: Page) -> str:
+    parts = [f"# {escaped(page.heading)}", _block(Labels(page.labels))]
+    parts += map(_block, page.lead)
     for section in page.sections:
-        parts += [f"## {_escaped(section.title)}", *map(_block, section.blocks)]
+        parts += [f"## {escaped(section.title)}", *map(_block, section.blocks)]
     parts += ["---", joined(*map(_entry, page.footer))]
     return "\n\n".join(filter(None, parts)) + "\n"

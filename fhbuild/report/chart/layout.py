@@ -14,6 +14,7 @@ _CLEARANCE = 3
 _BESIDE = 5
 """The gap between a marker and a label that needs no leader line."""
 _RINGS = (0, 12, 26, 42, 60, 80, 104, 132, 164, 200, 250, 310, 390)
+_NEAR_RINGS = _RINGS[:5]
 _ANGLES = (0, 180, 90, 270, 35, 325, 145, 215, 60, 300, 120, 240, 15, 345, 165, 195, 75, 285, 105, 255)
 _CROSSING_COST = 200
 """How many pixels further a label goes to keep a line off some text, or its leader off a marker."""
@@ -65,6 +66,8 @@ class LabelRequest(NamedTuple):
     radius: float
     width: float
     height: float
+    is_optional: bool = False
+    """Its label goes close by, where no line crosses it, or is left out."""
 
     @property
     def marker(self) -> Box:
@@ -112,7 +115,7 @@ def wrapped(text: str, size: float, width: float, most: int, *, monospace: bool 
 def _options(request: LabelRequest) -> Iterator[Placement]:
     """Nearest first."""
     x, y = request.spot
-    for ring in _RINGS:
+    for ring in _NEAR_RINGS if request.is_optional else _RINGS:
         distance = request.radius + _BESIDE + ring
         for rank, degrees in enumerate(_ANGLES if ring else _ANGLES[:8]):
             across, down = math.cos(math.radians(degrees)), -math.sin(math.radians(degrees))
@@ -125,6 +128,10 @@ def _options(request: LabelRequest) -> Iterator[Placement]:
 
 
 def _best(request: LabelRequest, bounds: Box, taken: Sequence[Box], lines: Sequence[Segment]) -> Placement | None:
+    if request.is_optional:  # There may be hundreds, and only their neighbours are in the way.
+        (x, y), reach = request.spot, request.radius + _BESIDE + _NEAR_RINGS[-1]
+        across, down = reach + request.width, reach + request.height
+        taken = list(filter(Box(x - across, y - down, x + across, y + down).touches, taken))
     others = [box for box in taken if not box.holds(Box(*request.spot, *request.spot))]
     best = None
     for option in _options(request):
@@ -135,6 +142,8 @@ def _best(request: LabelRequest, bounds: Box, taken: Sequence[Box], lines: Seque
         crossings = sum(map(option.box.is_crossed_by, lines))
         if option.leader:
             crossings += sum(box.is_crossed_by(option.leader) for box in others)
+        if crossings and request.is_optional:
+            continue
         cost = option.cost + _CROSSING_COST * crossings
         if not best or cost < best.cost:
             best = option._replace(cost=cost)
@@ -142,9 +151,15 @@ def _best(request: LabelRequest, bounds: Box, taken: Sequence[Box], lines: Seque
 
 
 def _greedy(
-    order: Sequence[int], requests: Sequence[LabelRequest], bounds: Box, frontier: Sequence[Spot]
+    order: Sequence[int],
+    requests: Sequence[LabelRequest],
+    bounds: Box,
+    frontier: Sequence[Spot],
+    placed: dict[int, Placement],
 ) -> dict[int, Placement]:
-    taken, lines, placed = [request.marker for request in requests], list(pairwise(frontier)), {}
+    """`placed`, and the best place that is left for each of `order` in turn."""
+    taken = [*(request.marker for request in requests), *(each.box for each in placed.values())]
+    lines = [*pairwise(frontier), *(each.leader for each in placed.values() if each.leader)]
     for index in order:
         if placement := _best(requests[index], bounds, taken, lines):
             placed[index] = placement
@@ -153,17 +168,16 @@ def _greedy(
     return placed
 
 
-def place(
-    requests: Sequence[LabelRequest], labelled: int, bounds: Box, frontier: Sequence[Spot]
-) -> dict[int, Placement]:
-    """Labels for the first `labelled` requests. While a line crosses one, the worst off goes first in another try."""
-    order, tries = list(range(labelled)), []
+def place(requests: Sequence[LabelRequest], bounds: Box, frontier: Sequence[Spot]) -> dict[int, Placement]:
+    """A place for each label, by its index. While a line crosses one, the worst off goes first in another round."""
+    order, rounds = [index for index, request in enumerate(requests) if not request.is_optional], []
     for _ in range(_MOST_REORDERINGS):
-        placed = _greedy(order, requests, bounds, frontier)
+        placed = _greedy(order, requests, bounds, frontier, {})
         costs = {index: placed[index].cost if index in placed else 100 * _CROSSING_COST for index in order}
-        tries.append((sum(costs.values()), placed))
+        rounds.append((sum(costs.values()), placed))
         if max(costs.values(), default=0) < _CROSSING_COST / 2:
             break
         worst = max(order[1:] or order, key=costs.__getitem__)
         order.insert(0, order.pop(order.index(worst)))
-    return min(tries, key=lambda each: each[0])[1]
+    optional = [index for index, request in enumerate(requests) if request.is_optional]
+    return _greedy(optional, requests, bounds, frontier, min(rounds, key=lambda each: each[0])[1])

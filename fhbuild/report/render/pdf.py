@@ -40,7 +40,7 @@ def print_pdf(html: str) -> bytes:
             browser,
             "--headless",
             *QUIET_FLAGS,
-            *["--no-sandbox"] * is_root,
+            *(["--no-sandbox"] if is_root else []),
             f"--user-data-dir={folder}/profile",
         ]
         command += ["--no-pdf-header-footer", f"--print-to-pdf={pdf}", page.as_uri()]

@@ -1,0 +1,1 @@
+"""The view model as HTML, Markdown and PDF."""
