@@ -3,6 +3,7 @@
 No protocol says which conversation a request belongs to, so it is read from what the request repeats.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, takewhile
 
@@ -16,6 +17,7 @@ _RECENT_THREADS = 32
 _LONGEST_TURN = 300
 """In messages: how far back a request is searched for the model's last turn."""
 _COMPACTED_SHARE = 0.8
+_DELEGATING = re.compile(r"agent|spawn|delegate|^task$", re.IGNORECASE)
 
 
 @frozen(kw_only=True)
@@ -188,8 +190,8 @@ class _Sorter:
         if sum(shared_ends(last.system, first.system)) < _COMPACTED_SHARE * len(last.system):
             return False
         opening = "\n".join(message.text for message in first.added)
-        if any(_quotes(opening, call.text.replace("\\n", "\n").replace('"', "\n")) for call in last.calls):
-            return len(earlier.drafts) > 1 and any(last.results)  # Else it is a sub-agent that never came back.
+        if any(_is_brief(call, opening) for call, result in zip(last.calls, last.results, strict=True) if not result):
+            return False  # It is a sub-agent that never came back.
         return bool(last.calls) or any(_quotes(opening, each.said) for each in self._between(last, first))
 
     def _between(self, earlier: _Draft, later: _Draft) -> Iterator[_Draft]:
@@ -270,6 +272,12 @@ def _quotes(text: str, said: str) -> bool:
     """Whether `text` has one of the last long lines of `said`."""
     lines = [line for line in map(str.strip, said[-4000:].splitlines()) if len(line) >= 20]
     return any(line in text for line in lines[-3:])
+
+
+def _is_brief(call: Block, opening: str) -> bool:
+    """Whether a tool call is what started a conversation that opens so."""
+    asked = call.text.replace("\\n", "\n").replace('\\"', '"')
+    return opening[:200].strip() in asked or bool(_DELEGATING.search(call.tool or ""))
 
 
 def _purpose(thread: _Thread, main: _Thread) -> Purpose:

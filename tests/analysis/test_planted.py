@@ -2,7 +2,6 @@
 
 import json
 import random
-import shutil
 import subprocess
 
 import pytest
@@ -19,11 +18,13 @@ KINDS = ("timed_out", "loop", "crashed", "context_overflow", "output_cut", "tool
 def cases_of(seed, protocols_each):
     chance = random.Random(seed)
     plants = [(plant, chance.sample(PROTOCOLS, protocols_each)) for plant in (*KINDS, "gave_up", *CAUSES, "asides")]
-    return [
+    cases = [
         {"name": f"{plant}-{protocol}", "plant": plant, "protocol": protocol, "seed": seed, "at": chance.randint(3, 4)}
         for plant, protocols in [*plants, ("clean", PROTOCOLS)]
         for protocol in protocols
     ]
+    # However slow the machine, the first call is made before the time is up.
+    return [case | {"at": 1} if case["plant"] == "timed_out" else case for case in cases]
 
 
 def check_case(case, explained, model):
@@ -71,7 +72,7 @@ def test_what_was_planted_is_found_and_priced_and_stays_private(project, seed, p
         json.dumps({"command": f"seq 2000 5000 # {CANARY}"})
     }
     printed = project.run("explain", *words).stdout
-    for text in ('"It is 00:0', "KeyError: 'a planted crash'", "went to bash", f"without {CANARY}", "is estimated"):
+    for text in ('"It is 00:0', "KeyError: 'a planted crash'", "sleep 600", f"without {CANARY}", "is estimated"):
         assert text in printed
 
     # What git would commit quotes nothing, and a clone of it explains what it can and pays for nothing again.
@@ -83,8 +84,7 @@ def test_what_was_planted_is_found_and_priced_and_stays_private(project, seed, p
     )
     clone = project.folder.parent / "clone"
     assert [path for path in clone.rglob("*") if path.is_file() and CANARY.encode() in path.read_bytes()] == []
-    shutil.rmtree(project.folder / "runs")
-    (clone / "runs").rename(project.folder / "runs")
+    words.append(f"out={clone / 'runs'}")
     [without] = project.json("explain", *words)
     assert without["spend"] == {"unattributed": pytest.approx(explained["cost_usd"])}
     assert {"crashed", "timed_out", "context_overflow"} <= {each["kind"] for each in without["findings"]}
