@@ -18,7 +18,7 @@ from fhbuild.gateway.policy import THIS_MACHINE, HostPolicy
 from fhbuild.records.ledger import EGRESS_LOG, HostRequest
 from fhbuild.records.manifest import Egress
 from fhbuild.records.task import AgentPhase, Environment, Task, VerifierPhase
-from fhbuild.sandbox.network import RESOLV_CONF
+from fhbuild.sandbox.network import GATEWAY, RESOLV_CONF
 from tests.gateway.rig import running, worker_spec
 from tests.provider import Provider, Raw
 
@@ -146,6 +146,9 @@ def test_a_raw_socket_behaves_as_on_any_network(site, tmp_path):
             assert inside(f"fetch('site.test', {closed.getsockname()[1]})") == "refused"
             assert inside("fetch('gone.invalid', 443)") == "no name"
             assert inside("socket.getaddrinfo('site.test', 1, socket.AF_INET6)") == "gaierror"
+            service = b"id\1\0\0\1" + bytes(6) + b"\5_http\4_tcp\4site\4test\0\0\x21\0\1"  # As apt asks.
+            ask = f"(d := socket.socket(type=socket.SOCK_DGRAM)).sendto({service!r}, ('{GATEWAY}', 53))"
+            assert inside(f"[{ask}, d.recv(512)[3] & 15][1]") == 3
             assert all(allowed for _, allowed in rig.hosts)
             datagram = "(u := socket.socket(type=socket.SOCK_DGRAM)).connect(('site.test', 443))"
             assert inside(f"[{datagram}, u.settimeout(30), u.send(b'odd'), u.recv(1)]") == "ConnectionRefusedError"

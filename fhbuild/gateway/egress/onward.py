@@ -14,6 +14,7 @@ from fhbuild.gateway.policy import outer_proxy
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 CONNECT_SECONDS = 30.0
+CHUNK_BYTES = 1 << 18
 _FIRST_WORDS_SECONDS = 2.0
 _MAX_HEAD_BYTES = 1 << 16
 _REQUEST_LINE = re.compile(rb"[A-Z]+ /\S* HTTP/1\.[01]\r\n")
@@ -100,7 +101,8 @@ async def _connect(addresses: list[str], port: int, *, has_tls: bool = False) ->
     problem = OSError("its name does not resolve")
     for address in addresses:
         try:
-            return await asyncio.wait_for(asyncio.open_connection(address, port, ssl=has_tls or None), CONNECT_SECONDS)
+            opening = asyncio.open_connection(address, port, ssl=has_tls or None, limit=CHUNK_BYTES)
+            return await asyncio.wait_for(opening, CONNECT_SECONDS)
         except OSError as error:
             problem = error
     raise problem

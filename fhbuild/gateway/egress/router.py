@@ -13,8 +13,8 @@ from ipaddress import ip_network
 from pathlib import Path
 from typing import Any
 
-from fhbuild.gateway.egress.onward import Destination, Streams, is_behind_proxy, resolve
-from fhbuild.gateway.egress.packets import TYPE_AAAA, Attempt, Question
+from fhbuild.gateway.egress.onward import CHUNK_BYTES, Destination, Streams, is_behind_proxy, resolve
+from fhbuild.gateway.egress.packets import TYPE_A, TYPE_AAAA, Attempt, Question
 from fhbuild.gateway.journal import Journal
 from fhbuild.gateway.policy import HostPolicy
 from fhbuild.records.ledger import HostRequest, Phase
@@ -26,7 +26,6 @@ from fhbuild.sandbox.network import GATEWAY, NAMES_RANGE, Endpoint, Uplink
 Peers = Mapping[str, Mapping[str, str]]
 """For the address of each of a task's services: the names of the others that it can reach, and their addresses."""
 
-CHUNK_BYTES = 1 << 18
 MAX_OPEN = 4096
 """Of look-ups and connections together. Past it, packets are dropped, and their senders try again."""
 _HANDSHAKE_SECONDS = 10.0
@@ -59,7 +58,8 @@ class Router:
             attempts, sender = uplink.gate
             loop.add_reader(attempts, self._hear_attempt, attempts, sender)
         for listener in uplink.listeners:
-            self._listeners.append(await asyncio.start_server(self._accept, sock=listener, backlog=1024))
+            server = await asyncio.start_server(self._accept, sock=listener, backlog=1024, limit=CHUNK_BYTES)
+            self._listeners.append(server)
 
     async def close(self) -> None:
         for listener in self._listeners:
@@ -95,7 +95,8 @@ class Router:
 
     async def _look_up(self, question: Question) -> str | None:
         name = self.policy.real_name(question.name)
-        if name.endswith(".arpa"):  # The name of an address, which servers ask for as they start.
+        # Neither is a host: servers ask for the name of an address as they start, and apt for _http._tcp.HOST.
+        if name.endswith(".arpa") or (name.startswith("_") and question.kind not in (TYPE_A, TYPE_AAAA)):
             return None
         allowed = self.policy.allows_name(self._phase(), name)
         # Only an allowed name is looked up: a look-up is itself a way out.

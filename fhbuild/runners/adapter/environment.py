@@ -4,7 +4,7 @@ import asyncio
 import os
 import subprocess
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -33,7 +33,8 @@ class Confined(_Runners):  # type: ignore[misc]
     secrets: Mapping[str, str] = MappingProxyType({})
     """The harness's, while its commands run."""
     uploaded_to: str | None = None
-    has_unlisted_work = False
+    after_agent: Callable[[], Awaitable[None]] | None = None
+    """Called once, as soon as the runner has stopped the agent's clock."""
 
     def __init__(self, *, environment_dir: Path, task_env_config: Any, **options: Any) -> None:
         plan = link.plan()
@@ -98,22 +99,26 @@ class Confined(_Runners):  # type: ignore[misc]
 
     async def prepare_logs_for_host(self) -> None:
         """Both runners call this as soon as the agent's time has been taken, and again before they stop."""
-        if self.has_unlisted_work:
-            self.has_unlisted_work = False
-            await link.ask("list_changes", self.uploaded_to)
-            await self.after_agent()
+        if after_agent := self.after_agent:
+            self.after_agent = None
+            await after_agent()
+            await self.before_artifacts()
         if os.geteuid():  # Root can read the logs as they are.
             await self._chown_to_host_user("/logs", recursive=True)
             await self.exec("chmod -R u+rwX /logs", cwd="/", user="root")
 
-    async def after_agent(self) -> None:
-        """For a face, before the artifacts are collected."""
+    async def before_artifacts(self) -> None:
+        """For a face to fill in."""
 
     async def _upload_target(self) -> str:
         """Harbor's rule for files that no build takes in, which Pier lacks."""
         if self._is_generic and not self._is_agents:
             return "/tests"
         return str(self.task_env_config.workdir or (await self.exec("pwd")).stdout.strip())
+
+    def exec_options(self, cwd: str | None = None, user: str | int | None = None) -> list[str]:
+        settings = {"workdir": cwd or self.task_env_config.workdir, "user": self._resolve_user(user)}
+        return [f"--{name}={value}" for name, value in settings.items() if value is not None]
 
     async def exec(
         self,
@@ -131,11 +136,9 @@ class Confined(_Runners):  # type: ignore[misc]
             await link.ask("tests_began", str(self.trial_paths.verifier_dir))
         elif plan.command is None and link.phase != "verifier":
             command = _for_own_agent(plan, command)
-        settings = {"workdir": cwd or self.task_env_config.workdir, "user": self._resolve_user(user)}
-        options = [f"--{name}={value}" for name, value in settings.items() if value is not None]
         try:
             async with asyncio.timeout(timeout_sec or None):
-                status, output = await _docker_exec(options, self.session_id, command, variables)
+                status, output = await _docker_exec(self.exec_options(cwd, user), self.session_id, command, variables)
         except TimeoutError:
             raise RuntimeError(f"Command timed out after {timeout_sec} seconds") from None
         if is_tests:

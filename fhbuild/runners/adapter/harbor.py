@@ -31,7 +31,7 @@ class Environment(Confined, DockerEnvironment):  # type: ignore[misc]
     def process_limit(self, count: int) -> dict[str, int]:
         return {"pids_limit": count}
 
-    async def after_agent(self) -> None:
+    async def before_artifacts(self) -> None:
         """Runs the task's pre_artifacts.sh, as Pier does. Without it a DeepSWE task has no patch, and scores 0."""
         script, target = self.environment_dir.with_name("pre_artifacts.sh"), "/tmp/.pre-artifacts.sh"
         if script.exists():

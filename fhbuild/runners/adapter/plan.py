@@ -15,6 +15,8 @@ DEFAULT_WORKDIR = "/app"
 @dataclass(frozen=True, kw_only=True)
 class AdapterPlan:
     name: str
+    purpose: str
+    """trial, regrade or shell. Only a trial runs the harness."""
     task: str
     scratch: str
     images: dict[str, str]

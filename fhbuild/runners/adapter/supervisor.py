@@ -56,8 +56,10 @@ class Supervisor:
 
     async def setup(self, environment: Any) -> None:
         self._before = (await self._as_root(_SURVEY)).split()
-        await self._setup(environment=environment)
         plan = link.plan()
+        if plan.purpose == "regrade":
+            return
+        await self._setup(environment=environment)
         if plan.service:
             with self._secrets_given():
                 result = await environment.exec(plan.service, env=plan.agent_env)
@@ -65,10 +67,11 @@ class Supervisor:
                 raise RuntimeError(f"the topology's service did not become healthy: {result.stdout or ''}")
 
     async def run(self, *words: Any, **options: Any) -> None:
-        self._environment.has_unlisted_work = True
+        self._environment.after_agent = self._report_work
         with self._secrets_given():
             await link.enter("agent")
-            running = asyncio.ensure_future(self._run(*words, **options))
+            play = self._run if link.plan().purpose == "trial" else self._stand_in
+            running = asyncio.ensure_future(play(*words, **options))
             try:
                 await self._wait_for(running)
             except asyncio.CancelledError:
@@ -78,6 +81,25 @@ class Supervisor:
                 raise
             finally:
                 await link.enter("verifier")
+
+    async def _stand_in(self, instruction: str, **_: Any) -> None:
+        """In place of the harness: its kept work, a user's shell, or the one and then the other."""
+        plan, environment = link.plan(), self._environment
+        await link.ask("restore")
+        if plan.purpose == "shell":
+            Path(plan.instruction).write_text(instruction, encoding="utf-8")
+            variables = (environment._merge_env(plan.agent_env) or {}) | plan.harness_secrets
+            await link.ask("shell", environment.exec_options(), variables)
+
+    async def _report_work(self) -> None:
+        await link.ask("agent_ended", self._environment.uploaded_to, await self._has_survivors())
+
+    async def _has_survivors(self, first: str = ":") -> bool:
+        """Whether anything that began since the survey still runs, after the command `first`."""
+        try:
+            return not set((await self._as_root(f"{first} 2>/dev/null\n{_SESSIONS}; :")).split()) <= set(self._before)
+        except RuntimeError:  # An agent that broke its container fails its tests; it gets no other try.
+            return True
 
     async def _wait_for(self, running: "asyncio.Future[None]") -> None:
         """The runner cancels this at the agent's limit. The agent first gets back the time that it waited for us."""
@@ -121,10 +143,7 @@ class Supervisor:
             reward.replace(planted / reward.name)
         if self._environment.is_running:
             clear = _EMPTY_LOGS if "tests" in self._before else f"{_EMPTY_LOGS} /tests"
-            sessions = ["unknown"]
-            with suppress(RuntimeError):  # An agent that broke its container fails its tests; it gets no other try.
-                sessions = (await self._as_root(f"{clear} 2>/dev/null; {_SESSIONS}; :")).split()
-            await link.ask("note_survivors", not set(sessions) <= set(self._before))
+            await link.ask("note_survivors", await self._has_survivors(clear))
 
     async def _as_root(self, script: str) -> str:
         result = await self._environment.exec(script, cwd="/", user="root", timeout_sec=_HELPER_SECONDS)

@@ -6,14 +6,19 @@ import os
 import posixpath
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+from fhbuild.checkpoint import harness
 from fhbuild.errors import SetupError
 from fhbuild.records.ledger import Phase
 from fhbuild.records.task import Task
 from fhbuild.records.tries import Observation
+from fhbuild.runners.adapter.compose import MAIN, task_services
 from fhbuild.runners.disk import DiskWatch, bytes_used
+from fhbuild.runners.docker import kept
+from fhbuild.runners.docker.changes import Layer
 from fhbuild.runners.docker.container import Container, bytes_written
 from fhbuild.runners.docker.networks import Networks
 from fhbuild.runners.docker.planning import mirror_window
@@ -24,6 +29,10 @@ from fhbuild.runners.trial import Trial
 from fhbuild.store.files import remove_tree
 
 _ROOT = ("", "0", "root")
+
+
+class ShellEnded(Exception):
+    """Its argument is the shell's exit status."""
 
 
 class Attendant:
@@ -106,22 +115,57 @@ class Attendant:
         owed, self._repaid_seconds = paused - self._repaid_seconds, paused
         return owed
 
-    async def list_changes(self, uploaded_to: str | None) -> None:
+    async def agent_ended(self, uploaded_to: str | None, has_survivors: bool) -> None:
+        """Before anything but the agent has run since it began."""
         if self.container:
-            await asyncio.to_thread(self._list_changes, self.container, uploaded_to)
+            await asyncio.to_thread(self._look_at_work, self.container, uploaded_to, has_survivors)
 
-    def _list_changes(self, container: Container, uploaded_to: str | None) -> None:
+    def _look_at_work(self, container: Container, uploaded_to: str | None, has_survivors: bool) -> None:
         trial, task, context = self._trial, self._task, self._task.folder / "environment"
         given = [path for path in context.rglob("*") if not path.is_dir()] if uploaded_to else []
         uploads = {posixpath.join(uploaded_to or "", path.relative_to(context)): path for path in given}
-        with container.changes(self._agent_began, uploads, trial.spec.record.name) as changes:
-            trial.gateway.transcript.record_changes(changes)
+        if (layer := Layer.read(container, uploads)) is None:
+            trial.not_kept = "the Docker engine could not list the agent's changes"
+            return
+        with ThreadPoolExecutor(1) as beside, layer.changes(self._agent_began, trial.spec.record.name) as changes:
+            keeping = beside.submit(self._keep, layer, has_survivors)
+            if trial.purpose == "trial":
+                trial.gateway.transcript.record_changes(changes)
+        trial.not_kept = keeping.result()
         variables = container.variables | task.environment.env | task.verifier.env
         search_path = [task.environment.workdir or container.workdir, *variables.get("PYTHONPATH", "").split(":")]
-        added = [change.path for change in changes if change.change == "added"]
-        trial.observations += [
-            each for each in shadowed_modules(task, added, search_path) if each not in trial.observations
+        found = shadowed_modules(task, [each.path for each in changes if each.change == "added"], search_path)
+        trial.observations += [each for each in found if each not in trial.observations]
+
+    def _keep(self, layer: Layer, has_survivors: bool) -> str | None:
+        """Why the work cannot be graded again, if it cannot. Its files may still serve a shell."""
+        if self._trial.keep_in is None:
+            return None
+        if self._task.steps:
+            return "the task has several steps"
+        if problem := kept.keep(layer, self._trial.keep_in):
+            return problem
+        if has_survivors or task_services(self._task.folder / "environment").keys() - {MAIN}:
+            return "a service was still running"
+        return "the task has a volume" if layer.container.has_volumes else None
+
+    async def restore(self) -> None:
+        if self.container and self._trial.restore_from:
+            await asyncio.to_thread(kept.restore, self.container, self._trial.restore_from)
+
+    async def shell(self, options: list[str], variables: dict[str, str]) -> None:
+        """Give the user a shell in the agent's place, and end the runner after it. `options` are for `docker exec`."""
+        assert self.container
+        secrets, manifest = self._trial.harness_secrets, self._trial.spec.manifest
+        options = [*options, "--interactive", *(["--tty"] if os.isatty(0) else [])]
+        options += [
+            f"--env={name}" if name in secrets else f"--env={name}={value}" for name, value in variables.items()
         ]
+        command = ["docker", "exec", *options, self.container.name, "bash", "-c"]
+        process = await asyncio.create_subprocess_exec(
+            *command, f"{harness.prelude(manifest)}\nexec bash --norc", env=os.environ | secrets
+        )
+        raise ShellEnded(await process.wait())
 
     async def note_survivors(self, has_survivors: bool) -> None:
         """Whether processes of the agent's still run as a verifier is about to start."""

@@ -15,7 +15,7 @@ from attrs import evolve
 from fhbuild.errors import SetupError
 from fhbuild.runners.adapter.plan import REFUSAL
 from fhbuild.runners.docker import images, logs
-from fhbuild.runners.docker.attendant import Attendant
+from fhbuild.runners.docker.attendant import Attendant, ShellEnded
 from fhbuild.runners.docker.leftovers import ALL_GONE, IMAGES_LOG, remove_leftovers, runner_folder
 from fhbuild.runners.docker.networks import LOOPBACK, Networks
 from fhbuild.runners.docker.planning import make_plan
@@ -33,6 +33,8 @@ async def run_job(trial: Trial) -> int:
     try:
         async with AsyncExitStack() as stack:
             return await _play(trial, *await _start(trial, stack))
+    except ShellEnded as ended:
+        return int(ended.args[0])
     finally:
         _clean_up(trial)  # It blocks, so nothing can cancel it.
 
@@ -63,8 +65,8 @@ async def _play(trial: Trial, runner: RunnerProcess, attendant: Attendant) -> in
             status = await runner.process.wait()
             for helper in helpers:
                 helper.cancel()
-    except* SetupError as refusals:
-        raise refusals.exceptions[0] from None
+    except* (SetupError, ShellEnded) as reasons:
+        raise reasons.exceptions[0] from None
     attendant.judge_reward()
     if trial.gateway.phase == "restore":
         which = "runtime.runner_command" if manifest.runtime.runner_command else manifest.runner_of(trial.spec.task)

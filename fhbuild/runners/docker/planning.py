@@ -22,6 +22,7 @@ _AGENT_VARIABLES = {
 }
 """Where the runners' own agents look for the gateway's address and stub."""
 _TAKE_NO_ROUTE = ("claude-code", "kimi-code")
+_NO_LIMIT_SECONDS = 365 * 86400.0
 _CALL_NO_MODEL = ("oracle", "nop")
 
 
@@ -57,9 +58,9 @@ def make_plan(trial: Trial, port: int, main_images: dict[str, str]) -> AdapterPl
     variables.resolve(trial.task.environment.env)  # Raises if it names one of the host's.
     filled_in = variables.resolve(verifier_templates(trial.task), manifest.verifier.env | trial.verifier_secrets)
     has_frozen_agent = manifest.harness.agent and manifest.harness.install
-    has_limit_by_step = trial.task.steps and not manifest.limits.agent_timeout_seconds
     return AdapterPlan(
         name=name,
+        purpose=trial.purpose,
         task=trial.spec.task.name,
         scratch=str(runner_folder(name)),
         images=main_images,
@@ -76,13 +77,20 @@ def make_plan(trial: Trial, port: int, main_images: dict[str, str]) -> AdapterPl
         frozen_prelude=harness.prelude(manifest) if has_frozen_agent else None,
         agent_options={key: _option(value) for key, value in manifest.harness.agent_options.items()},
         agent_env=_agent_variables(manifest, trial.gateway.environment(LOOPBACK, port)),
-        agent_seconds=None if has_limit_by_step else trial.agent_seconds,
+        agent_seconds=_agent_seconds(trial),
         served_model=manifest.provider.wire_model,
         service=harness.service_command(manifest),
         verifier_env=filled_in | mirrors.verifier_variables(manifest) | trial.verifier_secrets,
         harness_secrets=trial.harness_secrets,
         secret_values=[value for value in (*trial.harness_secrets.values(), *trial.verifier_secrets.values()) if value],
     )
+
+
+def _agent_seconds(trial: Trial) -> float | None:
+    if trial.purpose != "trial":
+        return _NO_LIMIT_SECONDS
+    has_limit_by_step = trial.task.steps and not trial.spec.manifest.limits.agent_timeout_seconds
+    return None if has_limit_by_step else trial.agent_seconds
 
 
 def _common_service(manifest: Manifest) -> dict[str, Any]:

@@ -9,8 +9,9 @@ from fhbuild.records.manifest import Manifest
 from fhbuild.records.tries import Orders, WorkerSpec
 from fhbuild.runtimes.runta import layout
 from fhbuild.runtimes.runta.bundle import code_digest, copy_code
-from fhbuild.store.content import copy_source, copy_task
+from fhbuild.store.content import copy_task
 from fhbuild.store.files import write_json
+from fhbuild.store.source import copy_source
 from fhbuild.worker.folder import WorkerFolder
 
 
@@ -22,7 +23,7 @@ def provisioning_inputs(manifest: Manifest, folder: Path, log: Path) -> None:
         clone(harness.repo, harness.commit, folder / "clone", log)
     elif harness.source:
         copy_source(harness.source, folder / "source")
-        harness = evolve(harness, source=evolve(harness.source, path=Path(layout.INPUTS, "source")))
+        harness = evolve(harness, source=harness.source.copied_to(Path(layout.INPUTS, "source")))
     for index, task in enumerate(tasks):
         if task.path and manifest.runtime.prepull:
             copy_task(task, folder / "tasks" / task.id)

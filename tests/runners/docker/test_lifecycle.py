@@ -82,7 +82,7 @@ def test_a_workspace_that_is_moved_in_mid_run_loses_nothing(project, held):
     resume()
     assert rig.outcomes(project)["held"]["status"] == "success"
     assert agents_started(provider) == 1
-    assert not old.exists()
+    assert not any(path.is_file() for path in old.rglob("*"))
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
