@@ -112,6 +112,16 @@ def test_a_solution_outlasts_the_harnesss_limit_on_a_command(project):
     assert statuses(project) == [("success", None)] * 2
 
 
+def test_a_harness_with_no_shell_tool_is_told_so_and_not_scored(project):
+    selected = tiny.set_up(project, 1, "true")
+    project.write("agent/agent.py", tiny.AGENT.replace('"tools"', '"unused"'))
+
+    result = project.run("report", *selected, check=False)
+
+    assert statuses(project) == [("infra_invalid", NO_SHELL)]
+    assert result.returncode == 1 and NO_SHELL in result.stderr
+
+
 def test_the_starter_tasks_cost_what_they_did_in_the_first_release():
     rehearsal = Rehearsal(STARTER / "fix-median")
 
@@ -210,6 +220,24 @@ def test_a_harness_that_plain_words_do_not_end_is_ended_its_own_way(tmp_path, as
 def test_the_shell_tool_is_found_by_its_name_and_arguments(offered, found):
     shell = shell_tool([Tool.offered_as(tool) for tool in offered])
     assert (shell and (shell.name, shell.running("ls"))) == found
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({"anyOf": [{"type": "number"}, {"type": "null"}]}, None),
+        ({"type": ["string", "null"], "enum": ["a", None]}, None),
+        ({"oneOf": [{"const": "fast"}, {"type": "boolean"}]}, "fast"),
+        ({"type": ["integer", "string"]}, 600),
+    ],
+)
+def test_another_required_argument_gets_a_value_that_its_schema_takes(schema, value):
+    parameters = {"properties": {"command": {"type": "string"}, "other": schema}, "required": ["command", "other"]}
+
+    assert Tool.offered_as({"name": "bash", "parameters": parameters}).running("ls") == {
+        "command": "ls",
+        "other": value,
+    }
 
 
 @pytest.mark.parametrize("text", [b"", b"{}", b'[{"tol": "x"}]', b'[{"tool": "shell"}]', b"\xff\xfe\xfd"])

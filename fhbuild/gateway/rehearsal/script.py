@@ -52,13 +52,6 @@ class Script:
         return tuple(map(shell_call, [*first, f"{last} && {play_command('start', 0)}"]))
 
 
-shell_step = shell_call
-
-
-def read_script(task_folder: Path) -> Script:
-    return read_scripts(task_folder)[0]
-
-
 def read_scripts(task_folder: Path) -> list[Script]:
     """One for each step. A step with no solution folder has the task's, as under Harbor."""
     settings = read_task_table(task_folder) if (task_folder / "task.toml").exists() else {}

@@ -6,11 +6,20 @@ from typing import Any
 
 from attrs import frozen
 
+from fhbuild.records.values import tables
+
 SHELL_NAMES = re.compile(r"bash|shell|terminal|exec|command|cmd|^sh$|^run$", re.IGNORECASE)
 COMMAND_ARGUMENTS = ("command", "cmd", "commands", "script")
 FINISH_NAMES = re.compile(r"finish|submit|done|final_answer|attempt_completion|task_(done|complete)", re.IGNORECASE)
 FINISH_COMMAND = re.compile(r"\becho [A-Z]+(?:_[A-Z]+)+\b")
-PLACEHOLDERS: dict[str, Any] = {"integer": 600, "number": 600, "boolean": False, "array": [], "object": {}}
+PLACEHOLDERS: dict[str, Any] = {
+    "integer": 600,
+    "number": 600,
+    "boolean": False,
+    "array": [],
+    "object": {},
+    "null": None,
+}
 
 
 @frozen
@@ -47,9 +56,19 @@ class Tool:
 
 
 def _placeholder(schema: dict[str, Any]) -> Any:
+    """A strict schema requires its optional arguments too, and takes null for them."""
     match schema:
-        case {"default": value} | {"enum": [value, *_]}:
+        case {"default": value} | {"const": value}:
             return value
+        case {"type": [*types]} if "null" in types:
+            return None
+        case {"enum": [value, *_]}:
+            return value
+        case {"type": [first, *_]}:
+            return _placeholder({"type": first})
+        case {"anyOf": [*branches]} | {"oneOf": [*branches]} if tables(branches):
+            values = [_placeholder(branch) for branch in tables(branches)]
+            return None if None in values else values[0]
     return PLACEHOLDERS.get(str(schema.get("type")), "rehearsal")
 
 
