@@ -7,10 +7,12 @@ print(variant.folder / "candidate.json")
 """
 
 import gc
+from typing import Any
 
 from fhbuild.build.cli import GC_THRESHOLD
 from fhbuild.build.command import Command, run_doit
 from fhbuild.build.plan import Plan, plans
+from fhbuild.build.results import rows
 from fhbuild.build.session import Invocation
 from fhbuild.build.status import Status, statuses
 from fhbuild.build.targets import TARGETS
@@ -19,7 +21,7 @@ from fhbuild.errors import ConfigError, FhbuildError
 from fhbuild.records.convert import nearest
 from fhbuild.records.variant import Variant
 
-__all__ = ["FhbuildError", "Plan", "Status", "Variant", "plan", "run", "status", "variants"]
+__all__ = ["FhbuildError", "Plan", "Status", "Variant", "plan", "results", "run", "status", "variants"]
 
 
 def variants(*overrides: str) -> list[Variant]:
@@ -33,6 +35,11 @@ def plan(*overrides: str) -> list[Plan]:
 
 def status(*overrides: str) -> list[Status]:
     return statuses(Invocation(overrides).session)[0]
+
+
+def results(*overrides: str) -> list[dict[str, Any]]:
+    """One row for each distinct trial of the workspace, or of the variants named. `pandas.DataFrame` takes the list."""
+    return rows(Invocation(overrides))
 
 
 def run(target: str, *overrides: str) -> list[Variant]:

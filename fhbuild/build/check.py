@@ -8,8 +8,10 @@ from fhbuild.build.staleness import listed
 from fhbuild.build.summary import conclude
 from fhbuild.errors import FhbuildError
 from fhbuild.evidence.files import read_ends
+from fhbuild.evidence.ledger import read_refused_hosts
 from fhbuild.formatting import plural, printable, shown
 from fhbuild.records.convert import json_line
+from fhbuild.records.ledger import EGRESS_LOG
 from fhbuild.records.manifest import Manifest
 from fhbuild.schedule.checks import AGENTS, CheckResults
 
@@ -59,3 +61,5 @@ def _output(folder: Path) -> Iterator[str]:
         if lines := read_ends(path, 2**14).strip().splitlines()[-OUTPUT_LINES:]:
             yield f"  {path.parent.name}/{path.name}:"
             yield from (f"    {line}" for line in lines)
+    if refused := sorted({each.host for each in read_refused_hosts(folder / EGRESS_LOG)}):
+        yield f"  refused hosts: {listed(refused)}; egress=benchmark or egress.hosts allows more"

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fhbuild.build.session import Invocation, Session
@@ -15,8 +15,9 @@ from fhbuild.schedule.checks import CHECKS_FOLDER
 from fhbuild.schedule.pending import Pending, all_pending, collect, discard, find, poll
 from fhbuild.store.files import remove_tree
 from fhbuild.store.locks import lock, try_lock
-from fhbuild.store.runs import read_manifest, stored_runs, trial_name
+from fhbuild.store.runs import KEPT, read_manifest, stored_runs, trial_name
 from fhbuild.store.tries import is_recorded_valid
+from fhbuild.worker.folder import WorkerFolder
 
 STOPPED = Abort(kind="stopped", detail="stopped by `fhbuild stop`")
 
@@ -90,6 +91,30 @@ def _clear_scratch(state: Path) -> Iterator[str]:
                 yield f"scratch {shown(path)}"
 
 
+def _clear_abandoned(session: Session) -> Iterator[str]:
+    """The folders of workers that no pending try names, as a killed `shell` leaves."""
+    for folder in [WorkerFolder(path.parent) for path in session.state.glob("workers/*/spec.json")]:
+        with suppress(FileNotFoundError):  # A live command has just removed it.
+            spec = folder.spec()
+            if spec.purpose == "shell" and folder.poll().state == "dead":
+                session.runtimes.get(spec.manifest.runtime.kind).remove(spec)
+                yield f"scratch {shown(folder.path)}"
+
+
+def _kept_work(session: Session) -> Iterator[str]:
+    """Only when asked: it is what a regrade or a shell starts from."""
+    in_use = {
+        name for each in all_pending(session.state) for name in (each.spec.record.name, each.spec.record.source_try)
+    }
+    files = [path for path in session.state.glob(f"{KEPT}/*") if path.name.removesuffix(".part") not in in_use]
+    dropped = [path for path in files if session.settings.drop_work or path.suffix == ".part"]
+    megabytes = sum(path.stat().st_size for path in dropped) / 1e6
+    for path in dropped:
+        path.unlink()
+    if dropped:
+        yield f"the kept work of {plural(len(dropped), 'try')} ({megabytes:.0f} MB)"
+
+
 def _prune_runtimes(session: Session) -> Iterator[str]:
     """A checkpoint stays while any run has trials left: a second build might install something else."""
     out = session.settings.out
@@ -98,7 +123,11 @@ def _prune_runtimes(session: Session) -> Iterator[str]:
     runs |= {variant.folder: variant.manifest for variant in session.variants if variant.manifest}
     live = [pending.spec.record for pending in all_pending(session.state)]
     keep = {checkpoint_key(manifest) for folder, manifest in runs.items() if _is_unfinished(folder, manifest)}
-    keep |= {*(record.checkpoint for record in live), *_checkpoints_being_built(session)}
+    in_use = {*(record.checkpoint for record in live), *_checkpoints_being_built(session)}
+    keep |= in_use
+    for checkout in list(session.state.glob("revisions/*")) if not in_use else ():
+        remove_tree(checkout)
+        yield f"the checkout of {checkout.name[:12]}"
     runtimes = [session.runtimes.get(kind) for kind in sorted({manifest.runtime.kind for manifest in runs.values()})]
     if session.settings.executor == "ray":
         runtimes += {session.runtimes.of(variant) for variant in session.variants if variant.manifest}
@@ -109,7 +138,12 @@ def _prune_runtimes(session: Session) -> Iterator[str]:
 def prune(invocation: Invocation) -> None:
     session, removed = invocation.session, list[str]()
     try:
-        removed += [*_clear_scratch(session.state), *_prune_runtimes(session)]
+        removed += [
+            *_kept_work(session),
+            *_clear_scratch(session.state),
+            *_prune_runtimes(session),
+            *_clear_abandoned(session),
+        ]
         # Second, since filing a try takes room on a disk that may have been full.
         if any(all_pending(session.state)):
             _collect_finished(session)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from attrs import frozen
 
+from fhbuild.build.prepare import closed_network
 from fhbuild.build.session import Invocation, Session
 from fhbuild.build.staleness import WHY, listed
 from fhbuild.formatting import dollars, duration, plural, printable, shown
@@ -27,6 +28,8 @@ class Plan:
     variant_id: str
     folder: str
     trials_to_run: int
+    trials_to_regrade: int
+    """Only their verifier runs, on the work that was kept."""
     trials_reused: int
     trials_running: int
     """Launched by an earlier command, and to be reattached to."""
@@ -47,14 +50,15 @@ def plans(session: Session) -> list[Plan]:
 
 def _plan(session: Session, variant: Variant) -> Plan:
     counts, refused = Counter(session.agenda.states[variant].values()), _refused(session, variant)
-    planned = session.agenda.launches_of(variant)
+    planned, regrades = session.agenda.launches_of(variant), len(session.agenda.regrades_of(variant))
     launches = [trial for trial in planned if trial.task.id not in refused]
     stages = [stage for stage in WHY if stage != "checkpoint" or any(counts[state] for state in TO_RUN)]
     return Plan(
         variant_id=variant.id,
         folder=shown(variant.folder),
         trials_to_run=len(launches),
-        trials_reused=counts.total() - len(planned) - counts["pending"],
+        trials_to_regrade=regrades,
+        trials_reused=counts.total() - len(planned) - regrades - counts["pending"],
         trials_running=counts["pending"],
         stale={stage: reasons for stage in stages if (reasons := WHY[stage](session, variant))},
         estimate=session.scheduler.estimate(launches),
@@ -100,8 +104,9 @@ def _expectation(estimate: Estimate) -> str:
 
 
 def _lines(session: Session, variant: Variant, plan: Plan) -> Iterator[str]:
+    regrades = f"{plan.trials_to_regrade} to regrade, " if plan.trials_to_regrade else ""
     running = f", {plan.trials_running} running" if plan.trials_running else ""
-    yield f"{plan.folder}: {plural(plan.trials_to_run, 'trial')} to run, {plan.trials_reused} reused{running}"
+    yield f"{plan.folder}: {plural(plan.trials_to_run, 'trial')} to run, {regrades}{plan.trials_reused} reused{running}"
     if len(session.variants) > 1:
         yield f"  {'variant':<11} {session.steps.names[variant]}"
     for stage in WHY:
@@ -125,6 +130,8 @@ def plan(invocation: Invocation) -> None:
         return
     for variant, each in zip(session.variants, found, strict=True):
         print("\n".join(map(printable, _lines(session, variant, each))))
+    if warning := closed_network(session):
+        print(f"Note: {warning}")
     refused = {variant: each.refused for variant, each in zip(session.variants, found, strict=True)}
     if launches := [trial for trial in session.agenda.to_launch if trial.task.id not in refused[trial.variant]]:
         total, limit = session.scheduler.estimate(launches), session.settings.budget.usd

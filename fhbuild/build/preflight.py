@@ -12,6 +12,7 @@ from fhbuild.errors import SetupError
 from fhbuild.formatting import shown
 from fhbuild.records.manifest import TaskRef
 from fhbuild.records.tries import COMPLETION, Completion
+from fhbuild.schedule.cause import cause_of
 from fhbuild.schedule.lifecycle import run_trial
 from fhbuild.schedule.trials import PlannedTrial
 from fhbuild.scoring.trial import score_trial
@@ -50,7 +51,7 @@ def _problems(probe: PlannedTrial, folder: Path) -> Iterator[str]:
         return
     result = score_trial(folder, probe.variant.benchmark)
     if not result.turns:
-        yield "metering: no call reached the gateway; the harness must use $FH_BASE_URL and $FH_API_KEY"
+        yield f"metering: no call was served: {cause_of(folder, result)}"
     elif result.input_tokens is None:
         yield "metering: the provider's replies carried no usage, so no cost could be known"
     lines = (line for log in folder.glob("jobs/*/*/verifier/test-stdout.txt") for line in _lines(log))
@@ -83,7 +84,7 @@ def preflight(session: Session, is_asked_for: bool) -> None:
         probe = _probe(session, evolve(like, task=next(suites)))
         run_trial(session.scheduler, probe, partial(_has_passed, probe))
         if problem := next(_problems(probe, probe.folder), None):
-            cause = "; ".join(session.scheduler.stop_rules.reasons) or session.scheduler.causes.get(probe) or problem
+            cause = "; ".join(session.scheduler.stop_rules.reasons) or problem
             raise SetupError(f"preflight failed, so no trial was started. {cause} (see {shown(probe.folder)})")
         session.scheduler.settled.discard(probe)
         session.display.say(f"preflight passed: {variant.folder.name} under the {runner} runner")

@@ -1,18 +1,18 @@
 """All that comes before the first trial: checks, checkpoints and run folders."""
 
-import json
 import math
 import os
+import re
+import sys
 from collections.abc import Mapping
 from pkgutil import resolve_name
 
 from fhbuild import __version__
 from fhbuild.build.session import Session
-from fhbuild.build.staleness import nearest_run, why_checkpoint, why_trials
+from fhbuild.build.staleness import listed, nearest_run, why_checkpoint, why_trials
 from fhbuild.errors import ConfigError
 from fhbuild.harness import harness_config_of
-from fhbuild.records.convert import portable
-from fhbuild.records.identity import checkpoint_key, conditions_key
+from fhbuild.records.identity import checkpoint_key, conditions_key, work_conditions_key
 from fhbuild.records.manifest import Manifest
 from fhbuild.records.tries import now
 from fhbuild.records.variant import Variant
@@ -30,8 +30,10 @@ from fhbuild.store.runs import (
     write_git_rules,
     write_run,
 )
+from fhbuild.store.source import revision_of
+from fhbuild.store.source_changes import remember
 
-SHORTEST_KEY = 12
+_DOWNLOAD = re.compile(rb"(?m)^[^#\n]*\b(apt-get install|uvx|(uv|pip3?|npm) (install|add) (?!.*--(no-index|offline)))")
 
 
 def validate(session: Session, manifests: Mapping[Variant, Manifest], *, will_launch: bool) -> None:
@@ -39,7 +41,9 @@ def validate(session: Session, manifests: Mapping[Variant, Manifest], *, will_la
     for variant in session.asked_for if session.settings.control is not None else ():
         resolve_name("fhbuild.compare.controls:check_control")(variant)
     for variant, manifest in manifests.items():
-        _check_key(manifest, session.runtimes.of(variant))
+        check_named_secrets(manifest)
+        if not (will_launch and session.agenda.needs_no_model(variant)):
+            _check_key(manifest, session.runtimes.of(variant))
     if will_launch and manifests and not session.settings.until:  # It may well end sooner.
         _check_budget(session)
     secret_names = {
@@ -54,6 +58,21 @@ def validate(session: Session, manifests: Mapping[Variant, Manifest], *, will_la
     open_state(session.settings.out)
     for variant, manifest in manifests.items() if will_launch else ():
         _announce(session, variant, manifest)
+    if will_launch and (warning := closed_network(session)):
+        print(f"WARNING: {warning}", file=sys.stderr)
+
+
+def closed_network(session: Session) -> str | None:
+    """What to say of verifiers that download, where egress allows no host: they would fail whatever the agent did."""
+    names = set()
+    for trial in {trial.task: trial for trial in session.agenda.to_launch}.values():
+        egress, script = trial.manifest.egress, trial.task.path and trial.task.path / "tests/test.sh"
+        is_closed = egress.mode == "allowlist" and not (egress.hosts or egress.registries)
+        if is_closed and script and script.is_file() and _DOWNLOAD.search(script.read_bytes()):
+            names.add(trial.task.name)
+    if not names:
+        return None
+    return f"egress allows no host, and the verifier downloads in {listed(sorted(names))}; add egress=benchmark"
 
 
 def _announce(session: Session, variant: Variant, manifest: Manifest) -> None:
@@ -68,11 +87,12 @@ def _check_key(manifest: Manifest, runtime: Runtime) -> None:
     provider, key = manifest.provider, secret_of(manifest)
     if provider.secret_name and key is None and not runtime.stores_keys:
         raise ConfigError(f"{provider.secret_name} is not set, and provider={provider.name} needs it; export the key")
+
+
+def check_named_secrets(manifest: Manifest) -> None:
     for name in manifest.secret_names:
         if not os.environ.get(name):
             raise ConfigError(f"{name} is not set, and harness.secrets or verifier.secrets names it; export it")
-    if key and len(key) >= SHORTEST_KEY and key in json.dumps(portable(manifest)):
-        raise ConfigError(f"the configuration holds the value of {provider.secret_name}; use $FH_API_KEY in its place")
 
 
 def _check_budget(session: Session) -> None:
@@ -97,7 +117,8 @@ def build_checkpoint(session: Session, variant: Variant, manifest: Manifest) -> 
 def prepare_tasks(session: Session) -> None:
     """Make what the tasks run on, such as their images."""
     for variant in session.variants:
-        tasks = list(dict.fromkeys(trial.task for trial in session.agenda.launches_of(variant)))
+        trials = (*session.agenda.launches_of(variant), *session.agenda.regrades_of(variant))
+        tasks = list(dict.fromkeys(trial.task for trial in trials))
         if tasks and variant.manifest:
             session.runtimes.of(variant).prepare_tasks(variant.manifest, tasks, session.display.say)
 
@@ -121,6 +142,8 @@ def _open_run(session: Session, variant: Variant, manifest: Manifest, *, will_ru
             _check_hosts(hosts, record, manifest)
     else:
         hosts = earlier[0].egress_policy.allowed_hosts
+    if will_run:
+        remember(session.state, manifest)
     own = read_run_record(variant.folder)
     if own is None or (own.egress_policy.allowed_hosts != hosts and not (variant.folder / "trials").is_dir()):
         write_run(variant.folder, manifest, run_record(variant, manifest, hosts))
@@ -137,7 +160,10 @@ def _check_hosts(hosts: tuple[str, ...], earlier: RunRecord, manifest: Manifest)
 
 
 def run_record(variant: Variant, manifest: Manifest, hosts: tuple[str, ...]) -> RunRecord:
-    dimensions = harness_config_of(manifest.harness)
+    harness = manifest.harness
+    pinned = (harness.commit, False) if harness.commit else (None, None)
+    commit, is_dirty = (revision_of(harness.source) if harness.source else None) or pinned
+    dimensions = harness_config_of(harness)
     return RunRecord(
         run_id=variant.folder.name,
         checkpoint=checkpoint_key(manifest),
@@ -151,7 +177,10 @@ def run_record(variant: Variant, manifest: Manifest, hosts: tuple[str, ...]) -> 
         variant_id=variant.id,
         conditions_key=conditions_key(manifest),
         series_key=series_key(manifest),
+        work_conditions_key=work_conditions_key(manifest),
         rehearsal=manifest.provider.is_rehearsal,
         harness_config=dimensions.to_dict() if dimensions else None,
+        source_commit=commit,
+        is_source_dirty=is_dirty,
         fhbuild_version=__version__,
     )

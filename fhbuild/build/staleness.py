@@ -7,10 +7,11 @@ from fhbuild.build.session import Session
 from fhbuild.formatting import plural
 from fhbuild.records.diff import changes
 from fhbuild.records.identity import checkpoint_inputs, checkpoint_key, conditions
-from fhbuild.records.manifest import Manifest
+from fhbuild.records.manifest import Manifest, Source, TaskRef
 from fhbuild.records.variant import Variant
 from fhbuild.schedule.trials import PlannedTrial
 from fhbuild.store.runs import read_manifest, stored_runs
+from fhbuild.store.source_changes import changed_files
 
 MAX_NAMES = 4
 RECENT_RUNS = 12
@@ -24,6 +25,11 @@ def listed(names: list[str]) -> str:
 def _changed(before: object, after: object) -> str | None:
     keys = [change.key.removesuffix(".sha256") for change in changes(before, after)]
     return f"{listed(keys)} changed" if keys else None
+
+
+def _files(session: Session, before: Source | TaskRef, now: Source | TaskRef) -> str:
+    names = changed_files(session.state, before, now) if before != now else []
+    return f" ({listed(names)})" if names else ""
 
 
 def nearest_run(variant: Variant, manifest: Manifest) -> Manifest | None:
@@ -51,13 +57,24 @@ def why_checkpoint(session: Session, variant: Variant) -> list[str]:
 
 
 def why_trials(session: Session, variant: Variant) -> list[str]:
-    manifest, launches = variant.manifest, session.agenda.launches_of(variant)
-    if manifest is None or not launches:
+    manifest, agenda = variant.manifest, session.agenda
+    launches, regrades = agenda.launches_of(variant), agenda.regrades_of(variant)
+    if manifest is None or not (launches or regrades):
         return []
     earlier = nearest_run(variant, manifest)
     changed = earlier and _changed(conditions(earlier), conditions(manifest))
-    reasons = Counter(changed or _why_trial(session, trial, earlier) for trial in launches)
-    return [f"{plural(count, 'trial')}: {reason}" for reason, count in reasons.items()]
+    if changed and earlier and earlier.harness.source and manifest.harness.source:
+        changed += _files(session, earlier.harness.source, manifest.harness.source)
+
+    def reason(trial: PlannedTrial) -> str:
+        cause, obstacle = changed or _why_trial(session, trial, earlier), agenda.why_no_regrade(trial)
+        return f"{cause}, and the agent runs again as {obstacle}" if obstacle else cause
+
+    return [
+        f"{plural(count, 'trial')}{what}: {cause}"
+        for what, trials in (("", launches), (" to regrade", regrades))
+        for cause, count in Counter(map(reason, trials)).items()
+    ]
 
 
 def _why_trial(session: Session, trial: PlannedTrial, earlier: Manifest | None) -> str:
@@ -69,7 +86,7 @@ def _why_trial(session: Session, trial: PlannedTrial, earlier: Manifest | None) 
     if was is None:
         return "new in the task subset"
     if was != trial.task:
-        return f"the task {trial.task.id} changed"
+        return f"the task {trial.task.id} changed{_files(session, was, trial.task)}"
     return "attempts changed" if trial.attempt > earlier.attempts else "not run yet"
 
 

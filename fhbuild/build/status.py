@@ -11,6 +11,7 @@ from fhbuild.records.convert import json_line
 from fhbuild.records.tries import Progress
 from fhbuild.records.variant import Variant
 from fhbuild.schedule.pending import Pending, all_pending, poll
+from fhbuild.store.tries import read_try
 
 
 @frozen(kw_only=True)
@@ -57,6 +58,8 @@ def _spent(variant: Variant, live: list[LiveTry]) -> float | None:
         return 0.0
     patterns = ("trials/*", "attempts/*/*", "preflight/*", "preflight/attempts/*/*")
     folders = [path.parent for pattern in patterns for path in variant.folder.glob(f"{pattern}/ledger.jsonl")]
+    # A regrade carries the cost of a try that another variant paid for.
+    folders = [folder for folder in folders if not ((record := read_try(folder)) and record.source_try)]
     if variant.benchmark.prices.rates_for(variant.manifest.provider.model) is None and (folders or live):
         return None
     filed = sum(score_trial(folder, variant.benchmark).observed_cost_usd or 0.0 for folder in folders)

@@ -3,31 +3,16 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 from fhbuild.build.session import Session
 from fhbuild.errors import FhbuildError
 from fhbuild.formatting import dollars, joined, plural, shown
 from fhbuild.records.identity import checkpoint_key
-from fhbuild.records.variant import Variant
+from fhbuild.report.history import Score
 from fhbuild.store.scores import audit_lines
 
 MAX_VARIANTS = 12
 MAX_FLAGS = 8
-
-
-def _score(variant: Variant, candidate: dict[str, Any], detail: str) -> str:
-    facts = [f"{candidate['successful']}/{candidate['completed']} passed"]
-    if gap := candidate["planned"] - candidate["completed"]:
-        facts.append(f"{gap} invalid or missing")
-    if candidate["planned"] < candidate["expected"]:
-        facts.append(f"{candidate['planned']} of the benchmark's {candidate['expected']} tasks")
-    cost = candidate["display_cost_per_pass"]
-    if cost is not None:
-        facts.append(f"{dollars(cost)} per pass")
-    if variant.manifest and variant.manifest.provider.is_rehearsal:
-        facts.append("Rehearsal, no model")
-    return f"{joined(candidate['label'], detail)} ({variant.id}): {' · '.join(facts)}"
 
 
 def _summarize(session: Session, *, with_report: bool) -> None:
@@ -35,7 +20,9 @@ def _summarize(session: Session, *, with_report: bool) -> None:
     listed = session.variants[:MAX_VARIANTS]
     candidates = {variant: json.loads((variant.folder / "candidate.json").read_bytes()) for variant in listed}
     for variant, candidate in candidates.items():
-        say(_score(variant, candidate, session.steps.detail_of(variant)))
+        say(
+            f"{joined(candidate['label'], session.steps.detail_of(variant))} ({variant.id}): {Score.of(candidate).text}"
+        )
         say(f"  {shown(variant.folder / ('report/index.html' if with_report else 'candidate.json'))}")
         for line in audit_lines(variant.folder, MAX_FLAGS):
             say(f"  {line}")
@@ -67,7 +54,9 @@ def conclude(session: Session) -> None:
         spent = f", {dollars(budget.spent_usd)} spent" if budget.spent_usd else ""
         if budget.is_estimate:
             spent += " by estimate, as some calls had no usage and count as reserved"
-        session.display.say(f"{plural(ran, 'trial')} run, {reused} reused{spent}")
+        regraded = len(session.scheduler.regraded)
+        also = f"{regraded} regraded, " if regraded else ""
+        session.display.say(f"{plural(ran - regraded, 'trial')} run, {also}{reused} reused{spent}")
     if left and session.scheduler.is_decided:
         session.display.say(
             f"Partial: decided with {plural(len(left), 'trial')} left; without until= the same command runs them"

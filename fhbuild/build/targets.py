@@ -16,11 +16,13 @@ KEYS = {
     "egress": "What a trial may reach: provider-only, benchmark or open",
     "budget.usd": "The most that this command spends (10)",
     "jobs": "How many trials run at once (auto)",
-    "control": "A harness, a variant id, a run folder or published/NAME",
+    "control": "A harness, a variant id, a run folder, git:REV or published/NAME",
     "fail_on": "regression, cost or both: exit with status 1 on a significant change for the worse",
     "until": "decided: stop once no trial that is left could change the result",
     "evidence": "A run, job folder or archive that was made elsewhere",
     "base": "A git revision to compare the configuration with",
+    "fresh": "true starts from the task's own files",
+    "drop_work": "true also drops the agents' kept files, which regrades and shells start from",
     "label": "The name on the report",
     "format": "json prints one object a line",
     "out": "The workspace's folder of runs (runs)",
@@ -40,6 +42,13 @@ class Target(NamedTuple):
 
 
 TARGETS = {
+    "init": Target(
+        RUN,
+        "Start a project here: a harness file, the example agent and a task.",
+        "harness",
+        "harness=acme",
+        "fhbuild.build.init:init",
+    ),
     "check": Target(
         RUN,
         "Prove the tasks, for free: each solution passes and each untouched task fails.",
@@ -106,6 +115,30 @@ TARGETS = {
         "harness=acme provider=moonshot",
         "fhbuild.build.status:status",
     ),
+    "ls": Target(
+        LOOK, "List the choices of each group, and the workspace's runs.", "out format", "", "fhbuild.build.listing:ls"
+    ),
+    "logs": Target(
+        LOOK,
+        "Print the trials' output, and follow those that are running.",
+        _WHAT,
+        "harness=acme provider=moonshot tasks.only=fix-median",
+        "fhbuild.build.logs:logs",
+    ),
+    "results": Target(
+        LOOK,
+        "Print one row for each distinct trial, as CSV: of every run, or of the variants named.",
+        f"{_WHAT} out format",
+        "> results.csv",
+        "fhbuild.build.results:results",
+    ),
+    "shell": Target(
+        LOOK,
+        "Open a shell in one task's sandbox, on the agent's files if they are kept.",
+        f"{_WHAT} runtime egress fresh",
+        "harness=acme provider=moonshot tasks.only=fix-median",
+        "fhbuild.build.shell:shell",
+    ),
     "manifest": Target(
         LOOK,
         "Print the resolved manifest and its variant_id.",
@@ -120,7 +153,7 @@ TARGETS = {
     "prune": Target(
         TEND,
         "Remove scratch, finished runtimes, and unused checkpoints and images. Never evidence.",
-        "out",
+        "drop_work out",
         "",
         "fhbuild.build.cleanup:prune",
     ),

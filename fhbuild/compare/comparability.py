@@ -204,6 +204,21 @@ def judge(
     are_ours = bool(control and control.manifest and candidate.manifest)
     differing = differences(subjects[0].conditions, subjects[-1].conditions, are_complete=are_ours)
     rules = tuple(_judged(rule, subjects, differing) for rule in _RULES)
+    claim = bool(candidate.run and candidate.run.candidate.run.methodology_comparable)
+    same_conditions = are_ours and not differing
+    if benchmark.scoring == "frontier-v1.1":  # Its own rules need no control.
+        departures = (
+            candidate.run.candidate.departures if candidate.run else ("It has outcomes without their evidence.",)
+        )
+        return Comparability(
+            comparable=not departures,
+            same_conditions=same_conditions,
+            rules=tuple(rule for rule in rules if rule.differences),
+            sanity_check=None,
+            obstacles=departures,
+            deviations=departures,
+            claim=claim,
+        )
     sanity_check, obstacles = _as_a_control(control, baselines) if control else (None, ["There is no control."])
     obstacles = [*_coverage("run", candidate), *obstacles]
     if control and candidate.variant_id and control.variant_id == candidate.variant_id:
@@ -211,10 +226,10 @@ def judge(
     relaxed = [f"{rule.title} ({rule.state}): {rule.detail}." for rule in rules if rule.state != "held"]
     return Comparability(
         comparable=not (obstacles or relaxed),
-        same_conditions=are_ours and not differing,
+        same_conditions=same_conditions,
         rules=rules,
         sanity_check=sanity_check,
         obstacles=tuple(obstacles),
         deviations=(*obstacles, *relaxed, *notes, *_disclosures(candidate)),
-        claim=bool(candidate.run and candidate.run.candidate.run.methodology_comparable),
+        claim=claim,
     )

@@ -21,7 +21,6 @@ from fhbuild.records.convert import nearest
 from fhbuild.records.identity import variant_id
 from fhbuild.records.manifest import Manifest
 from fhbuild.records.results import Baseline, ScoredRun
-from fhbuild.records.settings import Settings
 from fhbuild.records.values import moment
 from fhbuild.records.variant import Variant
 from fhbuild.scoring.baselines import read_baselines
@@ -36,11 +35,19 @@ _PUBLISHED = "published/"
 _NEVER = datetime.max.replace(tzinfo=UTC)
 
 
-def _locate(name: str, settings: Settings, benchmark: Benchmark) -> Path | Baseline:
+def _baselines(variant: Variant) -> Sequence[Baseline]:
+    """Those published for its model."""
+    model = variant.manifest.provider.model if variant.manifest else None
+    if model is None and variant.benchmark.scoring != "frontier-v1" and variant.evidence.is_dir():
+        model = read_layout(variant.evidence).facts.model
+    return read_baselines(variant.benchmark, model)
+
+
+def _locate(name: str, variant: Variant) -> Path | Baseline:
     """A control that is not a harness."""
-    path = Path(name).expanduser()
+    path, settings = Path(name).expanduser(), variant.settings
     if name.lower().startswith(_PUBLISHED) and not path.exists():
-        baselines = read_baselines(benchmark)
+        baselines = _baselines(variant)
         if baseline := baseline_of(name[len(_PUBLISHED) :], baselines):
             return baseline
         known = [f"{_PUBLISHED}{each.name}" for each in baselines]
@@ -100,7 +107,7 @@ def _scored(folder: Path, owner: Variant) -> Side:
 def _rivals_of(folder: Path, manifest: Manifest | None, owner: Variant) -> list[tuple[Path, Side]]:
     if manifest is None or manifest.provider.is_rehearsal:
         return []
-    is_published = baseline_of(published_name(manifest), read_baselines(owner.benchmark))
+    is_published = baseline_of(published_name(manifest), _baselines(owner))
     return [(other, _scored(other, owner)) for other in _rivals(folder, manifest)] if is_published else []
 
 
@@ -139,7 +146,7 @@ def _source(variant: Variant) -> Path | Baseline | None:
     if variant.control:
         return variant.control.evidence
     name = variant.settings.control
-    return None if name is None else _locate(name, variant.settings, variant.benchmark)
+    return None if name is None else _locate(name, variant)
 
 
 def control_of(variant: Variant) -> tuple[Side | None, list[str]]:
@@ -173,7 +180,7 @@ def _own_side(variant: Variant, run: ScoredRun) -> Side:
 
 
 def _judge(variant: Variant, candidate: Side, control: Side | None, notes: Sequence[str]) -> Comparability:
-    return judge(candidate, control, variant.benchmark, read_baselines(variant.benchmark), notes)
+    return judge(candidate, control, variant.benchmark, _baselines(variant), notes)
 
 
 def comparability_of(variant: Variant, run: ScoredRun) -> Comparability:
@@ -185,7 +192,7 @@ def comparison_with(variant: Variant, candidate: Side) -> Comparison | None:
     if control is None:
         return None
     name = published_name(control.manifest) if control.manifest else ""
-    is_published = control.kind == "published" or baseline_of(name, read_baselines(variant.benchmark)) is not None
+    is_published = control.kind == "published" or baseline_of(name, _baselines(variant)) is not None
     comparison = compare_sides(candidate, control, _judge(variant, candidate, control, notes))
     return evolve(comparison, has_published_control=is_published)
 

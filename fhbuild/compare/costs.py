@@ -24,12 +24,12 @@ class TaskCosts:
 
     cells: dict[int, Cell]
     log_usd: float | None
-    """Of their first-cold costs, if all have one. A sweep has thousands of pairs, and nearly all need only this."""
+    """Of their whole costs, if all have one. A sweep has thousands of pairs, and nearly all need only this."""
 
     @classmethod
     def of(cls, cells: Iterable[Cell]) -> "TaskCosts":
         by_attempt = {cell.attempt: cell for cell in cells}
-        return cls(by_attempt, _log_of_sum([cell.cost_first_cold_usd for cell in by_attempt.values()]))
+        return cls(by_attempt, _log_of_sum([cell.complete_cost_usd for cell in by_attempt.values()]))
 
 
 def _log_of_sum(costs: Sequence[float | None]) -> float | None:
@@ -38,11 +38,11 @@ def _log_of_sum(costs: Sequence[float | None]) -> float | None:
 
 
 def _log_ratio(ours: TaskCosts, theirs: TaskCosts) -> float | None:
-    """By first-cold costs, or else by costs as billed. A lower bound is neither."""
+    """By the benchmark's own cost, or else by costs as billed. A lower bound is neither."""
     if ours.log_usd is not None and theirs.log_usd is not None and ours.cells.keys() == theirs.cells.keys():
         return ours.log_usd - theirs.log_usd
     attempts = ours.cells.keys() & theirs.cells.keys()
-    for basis in ("cost_first_cold_usd", "cost_usd"):
+    for basis in ("complete_cost_usd", "cost_usd"):
         own, other = (_log_of_sum([getattr(side.cells[each], basis) for each in attempts]) for side in (ours, theirs))
         if own is not None and other is not None:
             return own - other

@@ -5,11 +5,11 @@ from typing import Any
 
 from attrs import frozen
 
-from fhbuild.compare.statistics import wilson
 from fhbuild.harness import HarnessConfig, label_for_model_harness, readable_config
 from fhbuild.records.comparison import REHEARSAL, SideKind, SideSummary
 from fhbuild.records.manifest import Manifest
 from fhbuild.records.results import Baseline, Cell, ScoredRun, ScoredTrial
+from fhbuild.scoring.intervals import pass_rate_interval
 
 
 @frozen(kw_only=True, eq=False)
@@ -31,7 +31,9 @@ class Side:
 
     @property
     def headline(self) -> list[Cell]:
-        return [cell for cell in self.all_cells if cell.attempt == 1 and cell.is_valid]
+        return [
+            cell for cell in self.all_cells if cell.is_valid and (cell.attempt == 1 or cell.scoring != "frontier-v1")
+        ]
 
     @property
     def shown_model(self) -> str | None:
@@ -56,7 +58,7 @@ class Side:
             passes=passes,
             valid=valid,
             pass_rate=passes / valid if valid else None,
-            pass_rate_interval=wilson(passes, valid),
+            pass_rate_interval=pass_rate_interval(self.headline),
         )
 
 
@@ -81,7 +83,7 @@ def published_side(baseline: Baseline, model: str | None) -> Side:
     return Side(
         kind="published",
         label=f"{baseline.label} (published)",
-        all_cells=baseline.task_details,
+        all_cells=baseline.all_cells,
         run_id=f"published/{baseline.name}",
         version=baseline.version,
         model=model,

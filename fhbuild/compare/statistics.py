@@ -19,7 +19,6 @@ _TIE = 1e-9
 _GRID = 2**14
 _MAX_EXACT_BIT_OPERATIONS = 4 * 10**9
 _NORMAL = NormalDist()
-_Z = _NORMAL.inv_cdf(1 - ALPHA / 2)
 
 Effort = Literal["single", "table", "large table"]
 _MOST_FLIPS: dict[Effort, tuple[int, int]] = {"single": (32, 200), "table": (16, 100), "large table": (8, 8)}
@@ -28,14 +27,6 @@ Stratum = tuple[int, int, int, int]
 """One task's passes and valid attempts on one side, then on the other."""
 Spending = tuple[float, int]
 """One side's dollars and passes on one task."""
-
-
-def wilson(passes: int, trials: int) -> Interval | None:
-    if not trials:
-        return None
-    centre = (passes + _Z**2 / 2) / (trials + _Z**2)
-    reach = _Z * math.sqrt(passes * (trials - passes) / trials + _Z**2 / 4) / (trials + _Z**2)
-    return Interval(centre - reach if passes else 0.0, centre + reach if passes < trials else 1.0)
 
 
 @lru_cache(maxsize=4096)

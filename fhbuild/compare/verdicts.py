@@ -47,7 +47,7 @@ def _outcomes(sides: Iterable[Candidate | Baseline | Side]) -> Iterator[_Outcome
     for side in sides:
         tasks: dict[str, tuple[int, int]] = {}
         valid_cells: dict[str, list[Cell]] = defaultdict(list)
-        for cell in side.task_details if isinstance(side, Baseline) else side.all_cells:
+        for cell in side.all_cells:
             valid, passed = tasks.get(cell.id, (0, 0))
             place = places.setdefault(cell.attempt, len(places))
             tasks[cell.id] = valid | cell.is_valid << place, passed | cell.success << place

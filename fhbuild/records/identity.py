@@ -49,3 +49,14 @@ def conditions_key(manifest: Manifest) -> str:
 
 def trial_key(conditions_key: str, task: TaskRef, attempt: int) -> str:
     return hashlib.sha256(f"{conditions_key} {task.id} {task.sha256} {attempt}".encode()).hexdigest()[:20]
+
+
+def work_conditions_key(manifest: Manifest) -> str:
+    """As `conditions_key`, without what reaches only the verifier."""
+    return digest({name: value for name, value in conditions(manifest).items() if name != "verifier"})[:16]
+
+
+def work_and_grade_keys(manifest: Manifest, task_id: str, parts: tuple[str, str], attempt: int) -> tuple[str, str]:
+    """A trial's two halves, each by its own inputs. `parts` are the digests of the task's."""
+    work = digest([work_conditions_key(manifest), task_id, parts[0], attempt])[:20]
+    return work, digest([significant(manifest.verifier), parts[1]])[:20]

@@ -43,6 +43,12 @@ class TryRecord:
     created_at: str
     is_check: bool = False
     """It is part of a `check`, so its agent needs no model."""
+    work_key: str | None = None
+    grade_key: str | None = None
+    """Of the inputs to the agent's work and to the verifier's grade. A try with both the same stands for this one."""
+    source_try: str | None = None
+    source_folder: str | None = None
+    """For a regrade: the try whose kept work it grades and whose cost it carries, and its place under `out`."""
 
 
 @frozen(kw_only=True)
@@ -86,6 +92,8 @@ class Completion:
     """What translated the harness's calls, such as "litellm 1.106.2"."""
     paused_seconds: float = 0.0
     """How long the agent's clock stood still while the translator started."""
+    not_kept: str | None = None
+    """Why the agent's work cannot be graded again, if the runner gave a reason."""
     observations: tuple[Observation, ...] = ()
 
 
@@ -98,6 +106,7 @@ class WorkerSpec:
     checkpoint: Path | None = None
     """The checkpoint's folder on the worker's machine; the runtime fills it in."""
     keeps_transcript: bool = True
+    purpose: Purpose = "trial"
 
     @property
     def task(self) -> TaskRef:

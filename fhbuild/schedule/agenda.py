@@ -7,6 +7,7 @@ from fhbuild.records.manifest import Manifest
 from fhbuild.records.tries import TRY_RECORD
 from fhbuild.records.variant import Variant
 from fhbuild.schedule.estimate import Estimator
+from fhbuild.schedule.regrade import EarlierWork, earlier_work
 from fhbuild.schedule.trials import PlannedTrial, SharedTrials, State, survey
 from fhbuild.store.tries import read_try
 
@@ -52,8 +53,8 @@ class Agenda:
         return sorted(trials, key=place)
 
     @cached_property
-    def to_launch(self) -> list[PlannedTrial]:
-        """One trial for each trial that has to be paid for, however many variants share it."""
+    def _untried(self) -> list[PlannedTrial]:
+        """One for each trial that needs a new try, however many variants share it."""
         first: dict[str, PlannedTrial] = {}
         for trial in self.outstanding:
             if self.state_of(trial) in ("invalid", "missing"):
@@ -61,14 +62,41 @@ class Agenda:
         return list(first.values())
 
     @cached_property
-    def _launches(self) -> dict[Variant, list[PlannedTrial]]:
-        launches: dict[Variant, list[PlannedTrial]] = {variant: [] for variant in self.variants}
-        for trial in self.to_launch:
-            launches[trial.variant].append(trial)
-        return launches
+    def _earlier_work(self) -> dict[str, EarlierWork]:
+        """By trial key."""
+        found = {trial.key: earlier_work(trial, self.shared) for trial in self._untried if not trial.variant.is_check}
+        return {key: work for key, work in found.items() if work}
+
+    def regrade_source(self, trial: PlannedTrial) -> EarlierWork | None:
+        work = self._earlier_work.get(trial.key)
+        return work if work and work.obstacle is None else None
+
+    def why_no_regrade(self, trial: PlannedTrial) -> str | None:
+        work = self._earlier_work.get(trial.key)
+        return work.obstacle if work else None
+
+    @cached_property
+    def to_launch(self) -> list[PlannedTrial]:
+        """The trials for which an agent has to run."""
+        return [trial for trial in self._untried if not self.regrade_source(trial)]
+
+    @cached_property
+    def _untried_by_variant(self) -> dict[Variant, list[PlannedTrial]]:
+        found: dict[Variant, list[PlannedTrial]] = {variant: [] for variant in self.variants}
+        for trial in self._untried:
+            found[trial.variant].append(trial)
+        return found
 
     def launches_of(self, variant: Variant) -> list[PlannedTrial]:
-        return self._launches[variant]
+        return [trial for trial in self._untried_by_variant[variant] if not self.regrade_source(trial)]
+
+    def regrades_of(self, variant: Variant) -> list[PlannedTrial]:
+        return [trial for trial in self._untried_by_variant[variant] if self.regrade_source(trial)]
+
+    def needs_no_model(self, variant: Variant) -> bool:
+        """All that is left of it is to be graded again."""
+        left = (trial for trial, state in self.states[variant].items() if state in TO_RUN)
+        return all(map(self.regrade_source, left))
 
     @cached_property
     def _unfinished(self) -> set[Variant]:

@@ -12,7 +12,6 @@ from typing import Any
 
 from attrs import astuple, frozen
 
-from fhbuild.records.benchmark import Benchmark
 from fhbuild.records.identity import conditions_key
 from fhbuild.records.manifest import Manifest, TaskRef
 from fhbuild.records.values import table
@@ -86,7 +85,7 @@ class Estimator:
         ]
         sources: tuple[Callable[[], Samples], ...] = (
             lambda: self._history((run for run, name in like if name == harness), key),
-            lambda: {} if provider.is_rehearsal else _published(manifest.benchmark, published_key),
+            lambda: {} if provider.is_rehearsal else _published(manifest, published_key),
             lambda: self._history((run for run, _ in like), key),
         )
         read = self._sources.setdefault((harness, model, provider.is_rehearsal, manifest.benchmark.baselines, key), [])
@@ -114,7 +113,7 @@ class Estimator:
     def usual_usd(self, manifest: Manifest, task: TaskRef) -> Range | None:
         if manifest.provider.is_rehearsal:
             return FREE
-        found, cap = self._range(manifest, task, "cost_usd", "cost_first_cold_usd"), manifest.limits.trial_usd
+        found, cap = self._range(manifest, task, "cost_usd", "cost_per_task"), manifest.limits.trial_usd
         if found is None or cap is None:
             return found
         return Range(min(found.low, cap), min(found.expected, cap), min(found.high, cap))
@@ -131,7 +130,7 @@ class Estimator:
         return Range(*map(max, astuple(at_least), astuple(usual or at_least)))
 
     def seconds(self, manifest: Manifest, task: TaskRef) -> Range | None:
-        return self._range(manifest, task, "duration_seconds", "duration_seconds")
+        return self._range(manifest, task, "duration_seconds", "time_per_task")
 
     def total(self, trials: Sequence[tuple[Manifest, TaskRef]], slots: int = 1) -> Estimate:
         distinct = {(id(manifest), task.id): (manifest, task) for manifest, task in trials}
@@ -156,12 +155,15 @@ def wall_seconds(durations: Sequence[float], slots: int) -> float:
     return max(ends)
 
 
-def _published(benchmark: Benchmark, key: str) -> Samples:
+def _published(manifest: Manifest, figure: str) -> Samples:
+    """Each task's published trials; or, where only boards are published, each harness's mean for every task."""
     from fhbuild.scoring.baselines import read_baselines
+    from fhbuild.scoring.boards import published_means
 
+    benchmark, model = manifest.benchmark, manifest.provider.model
     samples: Samples = defaultdict(list)
-    for baseline in read_baselines(benchmark):
-        for cell in baseline.task_details:
-            if (value := getattr(cell, key)) is not None:
+    for baseline in read_baselines(benchmark, model):
+        for cell in baseline.counted_cells:
+            if (value := cell.complete_cost_usd if figure == "cost_per_task" else cell.duration_seconds) is not None:
                 samples[cell.id].append(value)
-    return samples
+    return samples or dict.fromkeys(benchmark.task_ids, published_means(benchmark, model, figure))

@@ -87,7 +87,10 @@ class _Try:
         if inherited is None and trial.variant not in scheduler.hosts:
             raise SetupError(f"{trial.folder} changed while this command ran; run it again")
         self.scheduler, self.trial, self.is_inherited = scheduler, trial, inherited is not None
-        self.pending = inherited or Pending.new(trial, scheduler.hosts[trial.variant])
+        self.pending = inherited or Pending.new(
+            trial, scheduler.hosts[trial.variant], scheduler.agenda.regrade_source(trial)
+        )
+        self.is_paid = trial.is_paid and self.pending.spec.purpose == "trial"
         self.name = self.pending.spec.record.name
         self.folder = scheduler.state.parent / self.pending.cell
         self.runtime = scheduler.runtimes.get(self.pending.spec.manifest.runtime.kind, self.pending.ray_address)
@@ -118,7 +121,7 @@ class _Try:
                 return "unstarted"
             case "running":
                 self.scheduler.display.say(f"{self.trial.name}: reattached to its running try")
-                if self.trial.is_paid:
+                if self.is_paid:
                     self.scheduler.budget.adopt(self.name, self._account(seen.progress))
                 self.was_seen_running = True
                 return "running"
@@ -155,7 +158,7 @@ class _Try:
             self.scheduler.display.update(self.trial, seen.progress)
             if seen.state != "running":
                 return "ended"
-            if self.trial.is_paid and orders != sent:
+            if self.is_paid and orders != sent:
                 self.runtime.send(pending.spec, orders)
                 sent = orders
             self._wait(pause)
@@ -169,7 +172,8 @@ class _Try:
             record_trial(self.folder, trial.variant) if is_own else score_trial(self.folder, trial.variant.benchmark)
         )
         filed = FiledTry(self.folder, result)
-        scheduler.record(trial, result, filed.cause if result.abort or not result.is_valid else None)
+        cause = filed.cause if result.abort or not result.is_valid else None
+        scheduler.record(trial, result, cause, is_regrade=self.pending.spec.purpose == "regrade")
         if self.was_seen_running:
             scheduler.stop_rules.take_in(trial, filed, was_retry=self.is_retry)
         scheduler.budget.release(
@@ -186,7 +190,7 @@ class _Try:
     def _wait_for_budget(self) -> bool:
         """Wait until the budget has room for the try. False: it never will."""
         scheduler, trial, budget = self.scheduler, self.trial, self.scheduler.budget
-        if not trial.is_paid:
+        if not self.is_paid:
             return True
         account, call_usd = self._account(Progress()), BudgetPrices(trial.manifest).reservation().usd
         while True:
@@ -204,7 +208,7 @@ class _Try:
 
     def _orders(self, progress: Progress) -> Orders:
         scheduler = self.scheduler
-        if not self.trial.is_paid:
+        if not self.is_paid:
             return Orders()
         slots = min(scheduler.slots, len(scheduler.agenda.outstanding) - len(scheduler.settled))
         return scheduler.budget.orders(self.name, progress, slots)

@@ -15,6 +15,7 @@ from fhbuild.errors import TransportError
 from fhbuild.records.identity import checkpoint_key
 from fhbuild.records.tries import COMPLETION, Abort, Poll, TryRecord, WorkerSpec, now
 from fhbuild.runtimes.protocol import Runtime
+from fhbuild.schedule.regrade import EarlierWork
 from fhbuild.schedule.trials import PlannedTrial
 from fhbuild.store.archive import file_digest, unpack
 from fhbuild.store.files import read_record, remove_tree, write_json
@@ -34,8 +35,9 @@ class Pending:
     was_launched: bool = False
 
     @classmethod
-    def new(cls, trial: PlannedTrial, hosts: tuple[str, ...]) -> "Pending":
+    def new(cls, trial: PlannedTrial, hosts: tuple[str, ...], source: EarlierWork | None = None) -> "Pending":
         manifest, settings = trial.manifest, trial.variant.settings
+        work_key, grade_key = trial.work_and_grade
         record = TryRecord(
             name=f"fh-{trial.key}-{secrets.token_hex(4)}",
             trial_key=trial.key,
@@ -48,17 +50,27 @@ class Pending:
             allowed_hosts=hosts,
             created_at=now(),
             is_check=trial.variant.is_check,
+            work_key=work_key,
+            grade_key=grade_key,
+            source_try=source.try_name if source else None,
+            source_folder=source.folder.relative_to(settings.out).as_posix() if source else None,
         )
         return cls(
             spec=spec_of(trial, record),
             cell=trial.folder.relative_to(settings.out).as_posix(),
-            ray_address=settings.ray_address if settings.executor == "ray" else None,
+            # Kept work is on this machine.
+            ray_address=settings.ray_address if settings.executor == "ray" and source is None else None,
         )
 
 
 def spec_of(trial: PlannedTrial, record: TryRecord) -> WorkerSpec:
     manifest = evolve(trial.manifest, tasks=(trial.task,))
-    return WorkerSpec(record=record, manifest=manifest, keeps_transcript=trial.variant.settings.transcripts)
+    return WorkerSpec(
+        record=record,
+        manifest=manifest,
+        keeps_transcript=trial.variant.settings.transcripts,
+        purpose="regrade" if record.source_try else "trial",
+    )
 
 
 def _path(state: Path, key: str) -> Path:

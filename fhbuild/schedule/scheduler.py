@@ -38,6 +38,8 @@ class Scheduler:
         """What each variant's trials may reach."""
         self.ran: set[str] = set()
         """The keys of the trials whose try this command collected."""
+        self.regraded: set[str] = set()
+        """Those of them for which no agent ran."""
         self.settled: set[PlannedTrial] = set()
         """The trials that got a valid try during this command, by running or by sharing."""
         self.causes: dict[PlannedTrial, str] = {}
@@ -110,15 +112,17 @@ class Scheduler:
         """How many distinct trials need a try."""
         return len({trial.key for trial in self.agenda.outstanding if self.agenda.state_of(trial) != "shared"})
 
-    def record(self, trial: PlannedTrial, result: "TrialResult", cause: str | None) -> None:
+    def record(self, trial: PlannedTrial, result: "TrialResult", cause: str | None, *, is_regrade: bool) -> None:
         """Count a collected try, and show how it ended."""
         with self._lock:
             if cause and not result.is_valid:
                 self.causes[trial] = cause
             if trial.home == "trials":
                 self.ran.add(trial.key)
+            if is_regrade:
+                self.regraded.add(trial.key)
             self.display.count(len(self.ran), self.to_run)
-            self.display.finish(trial, result, cause)
+            self.display.finish(trial, result, cause or ("regraded, with no model call" if is_regrade else None))
 
     def unsettled(self) -> list[PlannedTrial]:
         return [trial for trial in self.agenda.outstanding if trial not in self.settled]

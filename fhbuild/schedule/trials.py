@@ -1,16 +1,19 @@
 """The planned trials of a command, and what the disk already holds for each."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
 from attrs import frozen
 
-from fhbuild.records.identity import conditions_key, trial_key
+from fhbuild.records.identity import conditions_key, trial_key, work_and_grade_keys, work_conditions_key
 from fhbuild.records.manifest import Manifest, TaskRef
+from fhbuild.records.tries import TryRecord
 from fhbuild.records.variant import Variant
-from fhbuild.store.runs import read_run_record, state_folder, trial_name
+from fhbuild.store.content import task_parts
+from fhbuild.store.runs import RunRecord, read_run_record, state_folder, trial_name
 from fhbuild.store.tries import is_recorded_valid, read_try
 
 State = Literal["done", "shared", "pending", "invalid", "missing"]
@@ -41,8 +44,19 @@ class PlannedTrial:
         return self.variant.folder / self.home / self.name
 
     @property
+    def work_and_grade(self) -> tuple[str, str]:
+        """The keys of its two halves. A fetched task is known only by its pin."""
+        parts = _task_parts(self.task, self.manifest.provider.is_rehearsal)
+        return work_and_grade_keys(self.manifest, self.task.id, parts, self.attempt)
+
+    @property
     def is_paid(self) -> bool:
         return not self.manifest.provider.is_rehearsal
+
+
+@lru_cache(maxsize=4096)
+def _task_parts(task: TaskRef, plays_solution: bool) -> tuple[str, str]:
+    return task_parts(task.path, plays_solution=plays_solution) if task.path else (task.sha256, task.sha256)
 
 
 def planned_trials(variant: Variant) -> list[PlannedTrial]:
@@ -69,31 +83,47 @@ def holds_valid_try(folder: Path, variant: Variant) -> bool:
 
 
 class SharedTrials:
-    """Finds a trial in the folders of other variants with the same conditions."""
+    """Finds a trial, or its agent's work, in the folders of other variants."""
 
     def __init__(self, out: Path) -> None:
         self._out = out
-        self._conditions: dict[str, str] = {}
+        self._records: dict[str, RunRecord] = {}
+
+    def _runs(self, harness: str) -> Iterator[tuple[Path, RunRecord]]:
+        for name in sorted(os.listdir(self._out)) if self._out.is_dir() else ():
+            if name.rpartition("-")[0] != harness:
+                continue
+            if name not in self._records and (record := read_run_record(self._out / name)):
+                self._records[name] = record
+            if name in self._records:
+                yield self._out / name, self._records[name]
 
     def folders(self, harness: str, conditions: str) -> list[Path]:
-        names = sorted(os.listdir(self._out)) if self._out.is_dir() else []
-        return [
-            self._out / name
-            for name in names
-            if name.rpartition("-")[0] == harness and self._conditions_of(name) == conditions
-        ]
+        return [run for run, record in self._runs(harness) if record.conditions_key == conditions]
 
-    def _conditions_of(self, name: str) -> str | None:
-        if name not in self._conditions and (record := read_run_record(self._out / name)):
-            self._conditions[name] = record.conditions_key
-        return self._conditions.get(name)
+    def _others(self, trial: PlannedTrial, runs: Iterable[Path]) -> list[tuple[Path, TryRecord]]:
+        """Other variants' latest tries at this attempt of this task, earliest first."""
+        folders = (run / trial.home / trial.name for run in runs if run != trial.variant.folder)
+        found = [(folder, record) for folder in folders if (record := read_try(folder))]
+        return sorted(found, key=lambda each: each[1].created_at)
 
     def tries(self, trial: PlannedTrial, runs: Sequence[Path] | None = None) -> Iterator[Path]:
-        """Other variants' latest tries of this very trial."""
-        for run in self.folders(trial.manifest.harness.name, trial.conditions) if runs is None else runs:
-            folder = run / trial.home / trial.name
-            if run != trial.variant.folder and (record := read_try(folder)) and record.trial_key == trial.key:
+        """Those of this very trial; then those whose task differs in nothing that reaches the agent or the verifier."""
+        others = self._others(
+            trial, self.folders(trial.manifest.harness.name, trial.conditions) if runs is None else runs
+        )
+        yield from (folder for folder, record in others if record.trial_key == trial.key)
+        for folder, record in others if not trial.variant.is_check else ():
+            if record.trial_key != trial.key and (record.work_key, record.grade_key) == trial.work_and_grade:
                 yield folder
+
+    def work(self, trial: PlannedTrial) -> Iterator[tuple[Path, TryRecord]]:
+        """The tries in which an agent did this trial's work, under whatever verifier."""
+        wanted = work_conditions_key(trial.manifest)
+        runs = (run for run, record in self._runs(trial.manifest.harness.name) if record.work_conditions_key == wanted)
+        for folder, record in self._others(trial, runs):
+            if record.source_try is None and record.work_key == trial.work_and_grade[0]:
+                yield folder, record
 
     def valid_try(self, trial: PlannedTrial, runs: Sequence[Path] | None = None) -> Path | None:
         return next((folder for folder in self.tries(trial, runs) if holds_valid_try(folder, trial.variant)), None)

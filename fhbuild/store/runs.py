@@ -17,16 +17,17 @@ from fhbuild.store.files import read_record, write_atomically, write_json
 MANIFEST = "manifest.yaml"
 RUN = "run.json"
 CHECKS = "checks.json"
+KEPT = "kept"
 _IGNORED = """\
 # Whatever the repository's own rules, a committed run keeps every file
 !*
 .*.part
-# but those that quote prompts and answers.
+# but those that quote prompts and answers, as many harnesses' own logs do.
 /report/trials/
 """ + "".join(
     f"/{folder}/{name}\n"
     for folder in ("trials/*", "attempts/*/*", "preflight/*", "preflight/attempts/*/*")
-    for name in (f"{TRANSCRIPT}/", TRAJECTORY)
+    for name in (f"{TRANSCRIPT}/", TRAJECTORY, "jobs/*/*/agent/", "jobs/*/*/steps/*/agent/")
 )
 QUICK_YAML = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -59,8 +60,13 @@ class RunRecord:
     """Equal for variants that share trials."""
     series_key: str
     """Equal for variants that differ only in `replicate`, the subset, the attempts or the prices."""
+    work_conditions_key: str | None = None
+    """Equal for variants whose agents work alike, whatever their verifiers."""
     rehearsal: bool
     harness_config: dict[str, Any] | None = None
+    source_commit: str | None = None
+    is_source_dirty: bool | None = None
+    """The harness's source as git saw it when the run was opened. Neither is in an id."""
     fhbuild_version: str | None = None
     """That which opened the run. None is 0.1.0, whose tries had proxy variables and no images on `local`."""
 
@@ -82,6 +88,7 @@ def open_state(out: Path) -> Path:
     if not (state / ".gitignore").exists():
         (state / "locks").mkdir(parents=True, exist_ok=True)
         write_atomically(state / ".gitignore", "*\n")
+    (state / KEPT).mkdir(mode=0o700, exist_ok=True)
     return state
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from fhbuild.records.tries import CHECKSUMS, COMPLETION, TRAJECTORY, TRY_RECORD, Abort, Completion, TryRecord
 from fhbuild.store.archive import file_digest
 from fhbuild.store.files import read_record, remove_tree, write_json
+from fhbuild.store.runs import KEPT
 
 TRIAL = "trial.json"
 _VALID_STATUS = re.compile(rb'\n  "status": "(success|failure)"')
@@ -30,6 +31,11 @@ def recorded_status(folder: str) -> str | None:
 
 def is_recorded_valid(folder: str) -> bool:
     return recorded_status(folder) is not None
+
+
+def kept_work(state: Path, try_name: str) -> Path:
+    """The file that holds what a try's agent changed. It is no evidence, and only the user can read it."""
+    return state / KEPT / try_name
 
 
 def earlier_tries(cell: Path) -> Path:

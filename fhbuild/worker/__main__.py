@@ -1,6 +1,6 @@
-"""`python -m fhbuild.worker start|poll|seal DIR` for a remote shell, and `serve` for `launcher.Launcher`.
+"""`python -m fhbuild.worker start|poll|seal DIR` for a remote shell, and `serve` and `shell` for `launcher.Launcher`.
 
-Keys come by standard input, the one way in that no process list shows.
+Keys come through a pipe, the one way in that no process list shows.
 """
 
 import json
@@ -17,7 +17,7 @@ def _serve() -> None:
     """Fork a worker for each line. Importing once here saves every trial a third of a second."""
     import fhbuild.runners.builtin
     from fhbuild import sandbox
-    from fhbuild.worker.main import start
+    from fhbuild.worker.detach import start
 
     sandbox.warm_up()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -35,14 +35,20 @@ def _serve() -> None:
             print(json.dumps(None), flush=True)
 
 
-def main(command: str, path: str = ".") -> None:
+def main(command: str, path: str = ".", descriptor: str = "0") -> None:
     folder = WorkerFolder(Path(path))
     if command == "serve":
         _serve()
     elif command == "start":
-        from fhbuild.worker.main import start
+        from fhbuild.worker.detach import start
 
         start(folder, structure(json.load(sys.stdin), Secrets))
+    elif command == "shell":
+        from fhbuild.worker.detach import attend
+
+        with open(int(descriptor)) as pipe:
+            secrets = structure(json.load(pipe), Secrets)
+        attend(folder, secrets)
     elif command == "poll":
         print(json_line(folder.poll()))
     elif command == "seal":

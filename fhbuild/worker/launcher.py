@@ -12,9 +12,14 @@ from pathlib import Path
 import fhbuild
 from fhbuild.errors import SetupError
 from fhbuild.records.convert import json_line
-from fhbuild.records.tries import Secrets
+from fhbuild.records.tries import COMPLETION, Completion, Secrets
+from fhbuild.store.files import read_record
+from fhbuild.worker.folder import WorkerFolder
 
 _SECRET_NAME = re.compile(r"API_?KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
+_WORKER = (sys.executable, "-m", "fhbuild.worker")
+_HOME = Path(fhbuild.__file__).parent.parent
+"""Started there, it imports this very fhbuild."""
 
 
 class Launcher:
@@ -33,26 +38,44 @@ class Launcher:
                 self._process = self._spawn()
             return self._process
 
-    def _spawn(self) -> subprocess.Popen[str]:
-        environment = {
+    def _environment(self) -> dict[str, str]:
+        return {
             name: value
             for name, value in os.environ.items()
             if not (name in self.withheld or _SECRET_NAME.search(name))
         }
+
+    def _spawn(self) -> subprocess.Popen[str]:
         self._log.parent.mkdir(parents=True, exist_ok=True)
         with self._log.open("ab") as log:
             return subprocess.Popen(
-                [sys.executable, "-m", "fhbuild.worker", "serve"],
+                [*_WORKER, "serve"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 text=True,
-                env=environment,
-                cwd=Path(fhbuild.__file__).parent.parent,  # So that it imports this very fhbuild.
+                env=self._environment(),
+                cwd=_HOME,
                 start_new_session=True,
             )
 
+    def _attend(self, folder: WorkerFolder, secrets: Secrets) -> None:
+        """Run a shell's worker to its end, on this process's terminal."""
+        reader, writer = os.pipe()
+        words = [*_WORKER, "shell", str(folder.path), str(reader)]
+        with subprocess.Popen(words, env=self._environment(), cwd=_HOME, pass_fds=[reader]) as process:
+            os.close(reader)
+            with open(writer, "w") as pipe:
+                pipe.write(json_line(secrets))
+        if process.returncode:
+            raise SetupError(f"the shell's worker ended with status {process.returncode}")
+        if abort := read_record(folder.evidence / COMPLETION, Completion).abort:
+            raise SetupError(abort.detail)
+
     def start(self, folder: Path, secrets: Secrets) -> None:
+        if WorkerFolder(folder).spec().purpose == "shell":
+            self._attend(WorkerFolder(folder), secrets)
+            return
         with self._lock:
             process = self.warm_up()
             assert process.stdin and process.stdout

@@ -1,8 +1,8 @@
-"""One try's process, from the fork that detaches it to the sealed evidence."""
+"""One try, from the gateway's start to the sealed evidence."""
 
 import asyncio
 import errno
-import gc
+import math
 import os
 import platform
 import shutil
@@ -11,7 +11,6 @@ import time
 import traceback
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
 
 from attrs import evolve
 
@@ -24,8 +23,11 @@ from fhbuild.records.tries import COMPLETION, Abort, Completion, Orders, Progres
 from fhbuild.runners.trial import Trial
 from fhbuild.store.files import write_json
 from fhbuild.store.redaction import SHORTEST_NAMED_SECRET, Redactor
+from fhbuild.store.runs import KEPT
+from fhbuild.store.tries import kept_work
 from fhbuild.worker.allowances import orders_without_controller
 from fhbuild.worker.folder import WorkerFolder
+from fhbuild.worker.regrade import carry_over
 
 WATCHDOG_EXIT_CODE = 124
 AGENT_SETUP_SECONDS = 360.0
@@ -46,7 +48,8 @@ def work(folder: WorkerFolder, secrets: Secrets) -> None:
     redactor = Redactor(secrets.named.values(), SHORTEST_NAMED_SECRET)
     redactor.mask_folder(folder.evidence)
     write_json(folder.evidence / COMPLETION, redactor.masked(completion), durable=True)
-    folder.seal()
+    if folder.spec().purpose != "shell":
+        folder.seal()
 
 
 def _machine_failed(error: BaseException) -> Abort:
@@ -80,6 +83,10 @@ class _Worker:
         gateway = Gateway(
             spec, task, self.folder.evidence, self.secrets.provider_key, self._abort, self.secrets.named.values()
         )
+        state, record = WorkerFolder(home).state, spec.record
+        # A remote worker has no such folder. The files of an external service are not ours to keep.
+        keeps_work = spec.purpose == "trial" and (state / KEPT).is_dir() and not record.is_check
+        keeps_work &= spec.manifest.topology.kind != "external-service"
         return Trial(
             spec=spec,
             task=task,
@@ -88,6 +95,9 @@ class _Worker:
             scratch=scratch,
             gateway=gateway,
             abort=self._abort,
+            purpose=spec.purpose,
+            restore_from=kept_work(state, record.source_try) if record.source_try else None,
+            keep_in=kept_work(state, record.name) if keeps_work else None,
             harness_secrets={name: self.secrets.named[name] for name in spec.manifest.harness.secrets},
             verifier_secrets={name: self.secrets.named[name] for name in spec.manifest.verifier.secrets},
         )
@@ -98,11 +108,11 @@ class _Worker:
         trial = self._trial(self.folder.spec())
         limit, began = watchdog_seconds(trial), time.monotonic()
         try:
-            exit_code = await self._supervise(trial, began + limit)
+            exit_code = await self._supervise(trial, math.inf if trial.purpose == "shell" else began + limit)
         finally:
             await trial.gateway.close()
         self._report(trial, "collect")
-        return Completion(
+        completion = Completion(
             exit_code=exit_code,
             duration_seconds=round(time.monotonic() - began, 3),
             timeout_seconds=limit,
@@ -117,8 +127,12 @@ class _Worker:
             host_programs=trial.host_programs,
             translator=trial.gateway.relay.translator_used,
             paused_seconds=trial.gateway.relay.clock.paused_seconds,
+            not_kept=trial.not_kept,
             observations=(*trial.observations, *trial.gateway.observations),
         )
+        if source := trial.spec.record.source_folder:
+            return carry_over(self.folder.state / ".." / source, self.folder.evidence, completion)
+        return completion
 
     async def _supervise(self, trial: Trial, deadline: float) -> int | None:
         running, clock = asyncio.create_task(_reset_and_run(trial)), trial.gateway.relay.clock
@@ -210,33 +224,3 @@ def hardware() -> dict[str, str]:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     found = {"architecture": platform.machine(), "cpus": str(os.cpu_count()), "memory_gib": str(round(memory / 2**30))}
     return found | ({"cpu": model} if model else {})
-
-
-def start(folder: WorkerFolder, secrets: Secrets) -> None:
-    """Fork the try's worker, unless it ever had one. The caller must have no other thread."""
-    lock = folder.claim()
-    if lock is None:
-        return
-    gc.freeze()  # Else the child's collector would copy every page of what is already imported.
-    if os.fork() == 0:
-        _become_worker(folder.path, secrets)
-    os.close(lock)
-
-
-def _become_worker(path: Path, secrets: Secrets) -> NoReturn:
-    try:
-        os.setsid()
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        # By relative paths, the worker still finds its folder after the workspace is moved.
-        os.chdir(path)
-        folder = WorkerFolder(Path())
-        folder.evidence.mkdir(exist_ok=True)
-        (folder.path / "worker.pid").write_text(str(os.getpid()))
-        log = os.open(folder.evidence / "worker.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
-        for source, target in ((os.open(os.devnull, os.O_RDONLY), 0), (log, 1), (log, 2)):
-            os.dup2(source, target)
-        work(folder, secrets)
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        os._exit(0)

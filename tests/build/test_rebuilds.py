@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import pty
+import re
 import shutil
 import subprocess
 
@@ -148,7 +149,11 @@ def test_a_clone_of_the_committed_runs_needs_no_trial_and_no_checkpoint(rerun, t
     clone = Rerun(Project(tmp_path / "clone"), rerun.words)
     assert not (clone.project.folder / "runs/.state").exists()
     assert clone() == (0, 0, False)
-    assert tiny.evidence(clone.project) == tiny.evidence(rerun.project)
+    whole = tiny.evidence(rerun.project)
+    public = {
+        key: content for key, content in whole.items() if not re.match(r"transcript/|trajectory|jobs/.*/agent/", key[1])
+    }
+    assert tiny.evidence(clone.project) == public != whole
 
 
 def test_prune_keeps_evidence_and_the_checkpoints_of_unfinished_runs(rerun):

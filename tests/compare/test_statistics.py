@@ -14,6 +14,7 @@ from fhbuild.compare.sides import Side
 from fhbuild.compare.verdicts import MIXED, against, mirrored, pairwise
 from fhbuild.records.results import Cell
 from fhbuild.scoring.baselines import read_baselines
+from fhbuild.scoring.intervals import wilson
 from tests.scoring.runs import FRONTIER
 
 STATUS = {"1": "success", "0": "failure", "x": "infra_invalid"}
@@ -37,7 +38,7 @@ def verdict(ours, theirs):
 def test_wilson_and_mcnemar_agree_with_scipy(first, second):
     for passes in (first, second):
         expected = stats.binomtest(passes, first + second)
-        found, interval = statistics.wilson(passes, first + second), expected.proportion_ci(method="wilson")
+        found, interval = wilson(passes, first + second), expected.proportion_ci(method="wilson")
         assert (found.low, found.high) == pytest.approx((interval.low, interval.high), abs=1e-12)
     assert statistics.mcnemar(first, second) == pytest.approx(expected.pvalue, rel=1e-9)
 
