@@ -12,11 +12,10 @@ from fhbuild.records.tries import TRAJECTORY
 from fhbuild.records.variant import Variant
 from fhbuild.scoring.run import Amend, score_run
 from fhbuild.scoring.trial import write_trajectory
-from fhbuild.store.files import remove_tree, write_json
+from fhbuild.store.files import remove_tree
 from fhbuild.store.redaction import Redactor
 from fhbuild.store.runs import write_git_rules
-from fhbuild.store.scores import write_scores
-from fhbuild.store.tries import TRIAL
+from fhbuild.store.scores import write_scores, write_trial
 
 
 def normalize(variant: Variant, amend: Amend | None = None) -> ScoredRun:
@@ -30,7 +29,7 @@ def normalize(variant: Variant, amend: Amend | None = None) -> ScoredRun:
     if facts.kind == "fhbuild":
         write_git_rules(variant.folder)
     for home, trial in homes.items():
-        write_json(home / TRIAL, trial.result)
+        write_trial(home, trial.result)
         if facts.kind == "fhbuild" and not os.path.exists(f"{home}/{TRAJECTORY}"):
             write_trajectory(home, trial, facts.harness, facts.version, variant.benchmark.prices)
     write_fdevals(variant, run)

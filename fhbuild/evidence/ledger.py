@@ -1,6 +1,6 @@
 """The gateway's own records of a try."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
@@ -8,14 +8,26 @@ from typing import TypeVar
 from attrs import evolve, frozen
 
 from fhbuild.evidence import files
-from fhbuild.evidence.files import Unreadable, blocks, marked_objects
+from fhbuild.evidence.files import Unreadable, blocks, contains, marked_objects, read_if_small
 from fhbuild.evidence.usage import CallLog, billed
 from fhbuild.protocols.usage import read_usage
 from fhbuild.records.convert import Mismatch, structure
-from fhbuild.records.ledger import Call, HostRequest
-from fhbuild.records.values import Json
+from fhbuild.records.ledger import Call, HostRequest, Usage
+from fhbuild.records.values import Json, table
+from fhbuild.store.codec import decoded_lines
 
 T = TypeVar("T")
+_CHAT_KEYS = {
+    "prompt_tokens",
+    "completion_tokens",
+    "total_tokens",
+    "prompt_tokens_details",
+    "completion_tokens_details",
+}
+_CHAT_DETAILS = {"cached_tokens", "cache_write_tokens", "audio_tokens"}
+_READ_AT_ONCE = 2**24
+_CHECKED = b'"usage_problem":'
+"""A key of every line since the gateway began to check usage."""
 
 
 @frozen
@@ -35,27 +47,49 @@ def _typed(path: Path, lines: list[Json], kind: type[tuple[T, ...]]) -> tuple[T,
         raise Unreadable(path, f"record {error}") from None
 
 
+def _is_ordinary(raw: Json, usage: Usage) -> bool:
+    """In OpenAI's own spelling, and plainly consistent: most calls, which are not worth reading again."""
+    whole, cached, written, output = billed(usage)
+    is_spelled = raw.keys() <= _CHAT_KEYS and table(raw, "prompt_tokens_details").keys() <= _CHAT_DETAILS
+    fits = 0 < whole >= cached + written and (usage.reasoning_tokens or 0) <= output
+    return is_spelled and fits and raw.get("total_tokens") in (None, whole + output)
+
+
 def _read_again(call: Call) -> Call:
     """The first release knew fewer spellings of usage and checked none, but it kept what the provider sent."""
-    if not call.raw_usage or call.outcome != "served":
+    if not call.raw_usage or call.outcome != "served" or (call.usage and _is_ordinary(call.raw_usage, call.usage)):
         return call
     reading = read_usage(call.raw_usage, call.protocol)
     is_same = billed(reading.usage) == billed(call.usage)
     return call if is_same else evolve(call, usage=reading.usage, usage_problem=reading.problem)
 
 
+def _whole_ledger(content: bytes) -> list[Call] | None:
+    """Its lines, in a tenth of the time. None if any is amiss."""
+    try:
+        return decoded_lines(content, Call)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _damaged_ledger(path: Path) -> tuple[Sequence[Call], int]:
+    """The lines that can be read, and how many cannot.
+
+    Those past the limit count as unread: to refuse the file would give the agent that made them a second try.
+    """
+    lines = _lines(path, b"{")
+    kept = list(islice(lines, files.MAX_CALL_RECORDS))
+    latest = {str(line.get("id")): line for line in kept if line is not None}
+    return _typed(path, list(latest.values()), tuple[Call, ...]), kept.count(None) + len(list(islice(lines, 1)))
+
+
 def read_ledger(path: Path) -> Ledger:
-    """Calls past the limit count as unmeasured: to refuse the file would give their agent a second try."""
-    latest: dict[str, Json] = {}
-    lines, unmeasured = _lines(path, b"{"), 0
-    for line in islice(lines, files.MAX_CALL_RECORDS):
-        if line is None:
-            unmeasured += 1
-        else:
-            latest[str(line.get("id"))] = line
-    unmeasured += len(list(islice(lines, 1)))
-    recorded = sorted(_typed(path, list(latest.values()), tuple[Call, ...]), key=lambda call: call.id)
-    is_checked = all("usage_problem" in line for line in latest.values())
+    content = read_if_small(path, _READ_AT_ONCE)
+    whole = None if content is None else _whole_ledger(content)
+    lines, unmeasured = _damaged_ledger(path) if whole is None else (whole, 0)
+    latest = {call.id: call for call in lines}
+    recorded = [latest[number] for number in sorted(latest)]
+    is_checked = contains(path, _CHECKED) if content is None else _CHECKED in content
     calls = recorded if is_checked else list(map(_read_again, recorded))
     log = CallLog(
         source="ledger",
@@ -67,5 +101,7 @@ def read_ledger(path: Path) -> Ledger:
 
 
 def read_refused_hosts(path: Path) -> tuple[HostRequest, ...]:
+    if read_if_small(path, 0) is not None:
+        return ()
     refusals = (line for line in _lines(path, b"false") if line and line.get("allowed") is False)
     return _typed(path, list(islice(refusals, files.MAX_CALL_RECORDS)), tuple[HostRequest, ...])

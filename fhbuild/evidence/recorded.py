@@ -5,12 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fhbuild.evidence.files import Unreadable, read_object
+from fhbuild.evidence.files import Unreadable, read_if_small, read_object
 from fhbuild.evidence.usage import normalized_cache_rate
 from fhbuild.records.convert import Mismatch, structure
 from fhbuild.records.results import Status, TrialResult
 from fhbuild.records.tries import COMPLETION, Completion
 from fhbuild.records.values import amount, count, integer, number, storable, table, text
+from fhbuild.store.codec import decoded
 
 T = TypeVar("T")
 _TIMED_OUT, _KILLED = 124, 137
@@ -27,6 +28,8 @@ _TOKENS = {"input_tokens": "input", "cached_input_tokens": "cached", "output_tok
 
 
 def read_typed(path: Path, kind: type[T]) -> T | None:
+    with suppress(Unreadable, ValueError, RecursionError):  # The slower way is more lenient, and names what is wrong.
+        return decoded(read_if_small(path) or b"", kind)
     document = read_object(path)
     try:
         return None if document is None else structure(document, kind)
@@ -38,9 +41,9 @@ def read_completion(folder: Path) -> Completion:
     return read_typed(folder / COMPLETION, Completion) or Completion()
 
 
-def blank(task_id: str) -> TrialResult:
+def blank(task_id: str, **known: Any) -> TrialResult:
     suite, _, title = task_id.rpartition("/")
-    return TrialResult(id=task_id, title=title, suite=suite or None, status="infra_invalid")
+    return TrialResult(id=task_id, title=title, suite=suite or None, status="infra_invalid", **known)
 
 
 def status_of(word: object, success: object) -> Status:

@@ -64,13 +64,13 @@ def trial_folders(folder: Path, depth: int = _MAX_DEPTH) -> list[Path]:
 
 
 def has_result(folder: Path) -> bool:
-    return os.path.lexists(folder / RESULT)
+    return os.path.lexists(f"{folder}/{RESULT}")
 
 
 def part_folders(trial: Path, name: str) -> list[Path]:
     """`agent` or `verifier`, of the trial and of each of its steps."""
-    steps = subfolders(trial / "steps") if is_folder(trial / "steps") else []
-    return [folder / name for folder in (trial, *steps) if is_folder(folder / name)]
+    steps = subfolders(trial / "steps") if is_folder(f"{trial}/steps") else []
+    return list(filter(is_folder, (folder / name for folder in (trial, *steps))))
 
 
 def reward_of(rewards: dict[str, Any]) -> float | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
+from operator import attrgetter
 from typing import TypeVar
 
 from attrs import evolve, fields_dict, frozen
@@ -12,6 +13,8 @@ from fhbuild.records.results import Correction
 
 Number = TypeVar("Number", int, float)
 UNKNOWN = Usage()
+_COUNTS = tuple(fields_dict(Usage))
+_counts = attrgetter(*_COUNTS)
 
 
 def known_sum(values: Iterable[Number | None]) -> Number | None:
@@ -21,8 +24,8 @@ def known_sum(values: Iterable[Number | None]) -> Number | None:
 
 
 def added(usages: Iterable[Usage | None]) -> Usage:
-    known = [usage for usage in usages if usage]
-    return Usage(**{name: known_sum(getattr(usage, name) for usage in known) for name in fields_dict(Usage)})
+    columns = zip(*map(_counts, filter(None, usages)), strict=True)
+    return Usage(**dict(zip(_COUNTS, map(known_sum, columns), strict=False)))
 
 
 def is_whole(usage: Usage | None) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from attrs import frozen
 
-from fhbuild.evidence.files import entries, is_folder, read_ends
+from fhbuild.evidence.files import is_folder, listing, read_ends
 from fhbuild.evidence.runner import part_folders, reward_of
 from fhbuild.records.values import number
 
@@ -61,7 +61,7 @@ class Verification:
 
     def _lines_with(self, phrases: tuple[str, ...]) -> Iterator[tuple[int, str]]:
         lowered = self.output.lower()
-        present = [phrase for phrase in phrases if phrase in lowered]
+        present = [phrase for phrase in phrases if phrase in lowered] if lowered else []
         for place, line in enumerate(self.output.splitlines() if present else ()):
             if any(phrase in line.lower() for phrase in present):
                 yield place, line
@@ -92,7 +92,7 @@ def _is_about_own_server(lines: list[str], place: int) -> bool:
 
 
 def _regular_files(folder: Path) -> dict[str, Path]:
-    return {entry.name: folder / entry.name for entry in entries(folder) if entry.is_file(follow_symlinks=False)}
+    return {name: folder / name for name, is_file in listing(folder).items() if is_file}
 
 
 def _rewards(files: dict[str, Path]) -> tuple[RewardFile, ...]:
@@ -108,5 +108,5 @@ def read_verification(trial: Path) -> Verification:
         output=read_ends(files[OUTPUT], _END_BYTES) if OUTPUT in files else "",
         output_file=files.get(OUTPUT),
         rewards=_rewards(files),
-        planted=_rewards(_regular_files(trial / PLANTED)) if is_folder(trial / PLANTED) else (),
+        planted=_rewards(_regular_files(trial / PLANTED)) if is_folder(f"{trial}/{PLANTED}") else (),
     )

@@ -357,9 +357,7 @@ class TaskCost:
 class CostAudit:
     """`observed-cost-audit.json`."""
 
-    format_version: int = FORMAT_VERSION
     run_id: str | None
-    rehearsal: bool
     pricing: str
     basis: str
     observed_cost_usd: float | None
@@ -390,8 +388,6 @@ class Flag:
 class Audit:
     """`audit.json`. The bounds take every headline cell in doubt as a failure, then as a pass."""
 
-    format_version: int = FORMAT_VERSION
-    rehearsal: bool
     passes: int
     cells: int
     """Headline cells that have a try, valid or not: the denominator of the bounds."""

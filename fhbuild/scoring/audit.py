@@ -196,7 +196,6 @@ def audit(
     in_doubt = [cell for cell in tried if cell.evidence in doubted and not cell.ruling]
     low = candidate.successful - sum(cell.success for cell in in_doubt)
     return Audit(
-        rehearsal=candidate.rehearsal,
         passes=candidate.successful,
         cells=len(tried),
         cells_in_doubt=len(in_doubt),

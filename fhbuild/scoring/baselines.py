@@ -116,6 +116,7 @@ def _read(_content: Pinned, path: Path, task_ids: tuple[str, ...], scoring: Scor
 def _from_cells(rows: list[Json]) -> list[Json]:
     """A row with no task is about the harness."""
     harnesses: dict[tuple[str, str], Json] = {}
+    lines: dict[object, int] = {}
     for row in rows:
         if "harness" not in row:
             raise ValueError(f"line {row['line']} names no harness")
@@ -129,6 +130,9 @@ def _from_cells(rows: list[Json]) -> list[Json]:
         written = row.get("status", "")
         if (status := written.lower().replace(" ", "_")) not in _STATUSES:
             raise ValueError(f"line {row['line']}: status is {written[:40]!r}, which is none of {', '.join(_STATUSES)}")
+        first = lines.setdefault((key, row["task"].casefold(), row.get("attempt") or 1), row["line"])
+        if first != row["line"]:
+            raise ValueError(f"lines {first} and {row['line']} both give {row['task'][:80]} for {row['harness'][:80]}")
         harness["task_details"].append(row | {"id": row["task"], "status": status})
         harness |= {key: row[key] for key in ("label", "version") if key in row}
     return list(harnesses.values())

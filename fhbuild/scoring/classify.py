@@ -6,9 +6,10 @@ from attrs import evolve, frozen
 
 from fhbuild.evidence.recorded import watchdog_fired
 from fhbuild.evidence.runner import RunnerResult
+from fhbuild.records.ledger import Usage
 from fhbuild.records.results import Correction, Status, TrialResult
 from fhbuild.records.tries import Completion
-from fhbuild.records.values import seconds_between
+from fhbuild.records.values import Json, seconds_between
 
 AGENT_TIMEOUT, VERIFIER_TIMEOUT = "AgentTimeoutError", "VerifierTimeoutError"
 VERIFIER_ERRORS = ("RewardFile", "Verifier", "AddTestsDir", "DownloadVerifierDir")
@@ -123,12 +124,12 @@ def corrections_of(ending: Ending) -> list[Correction]:
     return [name for name, has_applied in applied.items() if has_applied]
 
 
-def classified(result: TrialResult, ending: Ending) -> TrialResult:
-    """`result` has its token totals already."""
+def outcome_of(ending: Ending, totals: Usage) -> Json:
+    """The fields of a `TrialResult` that its ending settles."""
     scope, completion = _timeout_scope(ending), ending.completion
     status, error = _status(ending, scope is not None)
     seconds, work_seconds = _seconds(ending, scope)
-    is_observed = bool(result.input_tokens or result.output_tokens)
+    is_observed = bool(totals.input_tokens or totals.output_tokens)
     has_executed = ending.has_started or is_observed
     if is_observed:
         usage_status, reason = "observed", None
@@ -137,24 +138,23 @@ def classified(result: TrialResult, ending: Ending) -> TrialResult:
         reason = "timeout_terminated_before_usage_artifact_persisted" if scope else "usage_artifact_not_observed"
     else:
         usage_status, reason = "not_started", "agent_execution_not_started"
-    return evolve(
-        result,
-        status=status,
-        error=error,
-        success=status == "success",
-        included_in_efficiency=status == "success",
-        reward=0.0 if scope and ending.reward is None else ending.reward,
-        abort=completion.abort,
-        timeout_scope=scope,
-        duration_seconds=seconds,
-        work_seconds=work_seconds,
-        usage_observed=is_observed,
-        agent_execution_started=has_executed,
-        usage_status=usage_status,
-        usage_unavailable_reason=reason,
-        harness_exception=ending.exception,
-        completed_with_agent_exception=status != "infra_invalid" and ending.exception is not None,
-    )
+    return {
+        "status": status,
+        "error": error,
+        "success": status == "success",
+        "included_in_efficiency": status == "success",
+        "reward": 0.0 if scope and ending.reward is None else ending.reward,
+        "abort": completion.abort,
+        "timeout_scope": scope,
+        "duration_seconds": seconds,
+        "work_seconds": work_seconds,
+        "usage_observed": is_observed,
+        "agent_execution_started": has_executed,
+        "usage_status": usage_status,
+        "usage_unavailable_reason": reason,
+        "harness_exception": ending.exception,
+        "completed_with_agent_exception": status != "infra_invalid" and ending.exception is not None,
+    }
 
 
 def unproven(result: TrialResult, error: str, cost_reason: str) -> TrialResult:

@@ -69,7 +69,6 @@ def cost_audit(candidate: Candidate, headline: Sequence[TrialResult], supplied: 
 
     return CostAudit(
         run_id=candidate.run_id,
-        rehearsal=candidate.rehearsal,
         pricing=candidate.price_table,
         basis=_BASIS,
         observed_cost_usd=known_sum(task.observed_cost_usd for task in tasks),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
 from pathlib import Path
 
-from attrs import asdict, evolve, fields_dict
+from attrs import evolve, fields_dict
 
 from fhbuild.errors import EvidenceError
 from fhbuild.evidence.layout import Layout, read_layout
@@ -35,6 +35,7 @@ from fhbuild.scoring.rules import by_list_prices, ruled, rulings_on
 from fhbuild.scoring.select import select
 from fhbuild.scoring.tools import with_denied_calls
 from fhbuild.scoring.tries import Tries, read_tries
+from fhbuild.store.codec import in_order
 from fhbuild.store.runs import CHECKS
 
 Amend = Callable[[list[ScoredTrial]], list[ScoredTrial]]
@@ -129,10 +130,6 @@ def _with_result(trial: ScoredTrial, result: TrialResult) -> ScoredTrial:
     return trial if trial.result is result else evolve(trial, result=result)
 
 
-def cell_of(result: Cell) -> Cell:
-    return Cell(**dict(zip(_CELL_FIELDS, _cell_values(result), strict=True)))
-
-
 def _cells(
     results: Sequence[TrialResult],
     task_ids: Sequence[str],
@@ -148,8 +145,10 @@ def _cells(
     if is_on_benchmark:
         later |= {(task, attempt) for task in task_ids for attempt in range(2, (benchmark.requires.attempts or 1) + 1)}
     for task, attempt in (*((task, 1) for task in task_ids), *sorted(later)):
-        result = found.get((task, attempt))
-        yield cell_of(result) if result else Cell(id=task, attempt=attempt, status="missing", scoring=benchmark.scoring)
+        if result := found.get((task, attempt)):
+            yield Cell(**dict(zip(_CELL_FIELDS, _cell_values(result), strict=True)))
+        else:
+            yield Cell(id=task, attempt=attempt, status="missing", scoring=benchmark.scoring)
 
 
 def _before_rulings(candidate: Candidate) -> BoardRow | None:
@@ -214,7 +213,7 @@ def _candidate(
         return known_sum(costs) if side_calls else None
 
     return Candidate(
-        **asdict(scores, recurse=False),
+        **in_order(scores),
         model=facts.model,
         provider=facts.provider,
         egress_policy=facts.egress_policy,

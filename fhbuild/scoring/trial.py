@@ -10,7 +10,7 @@ from typing import TypeVar
 from attrs import evolve
 
 from fhbuild.evidence.atif import atif_document
-from fhbuild.evidence.files import Unreadable, is_folder, read_ends, read_object, regular_files
+from fhbuild.evidence.files import Unreadable, is_folder, is_regular, listing, read_ends, read_object, regular_files
 from fhbuild.evidence.ledger import Ledger, read_ledger, read_refused_hosts
 from fhbuild.evidence.recorded import blank, read_completion, read_typed
 from fhbuild.evidence.runner import RESULT, RunnerResult, has_result, part_folders, read_result, trial_folders
@@ -23,11 +23,11 @@ from fhbuild.records.tries import COMPLETION, TRAJECTORY, TRANSCRIPT, TRY_RECORD
 from fhbuild.records.values import storable
 from fhbuild.records.variant import Variant
 from fhbuild.scoring import flags
-from fhbuild.scoring.classify import Ending, classified, corrections_of, unproven
-from fhbuild.scoring.price import observed_cost, priced, with_logged_writes
+from fhbuild.scoring.classify import Ending, corrections_of, outcome_of, unproven
+from fhbuild.scoring.price import call_costs, costs_of, with_logged_writes
 from fhbuild.scoring.tools import tools_offered
-from fhbuild.store.files import write_atomically, write_json
-from fhbuild.store.tries import TRIAL
+from fhbuild.store.files import write_atomically
+from fhbuild.store.scores import write_trial
 
 T = TypeVar("T")
 JOBS = "jobs"
@@ -51,9 +51,9 @@ def read_own_try(folder: Path, root: Path, benchmark: Benchmark, fallback_id: st
         if record is None:
             raise Unreadable(folder / TRY_RECORD, "it is missing")
     except Unreadable as error:
-        return reader.lost(evolve(blank(fallback_id), attempt=attempt), error)
-    known = evolve(
-        blank(record.task_id),
+        return reader.lost(blank(fallback_id, attempt=attempt), error)
+    known = blank(
+        record.task_id,
         attempt=record.attempt,
         runtime=record.name,
         checkpoint=record.checkpoint,
@@ -70,6 +70,7 @@ class TrialReader:
 
     def __init__(self, folder: Path, root: Path, benchmark: Benchmark) -> None:
         self._folder, self._root, self._prices, self._scoring = folder, root, benchmark.prices, benchmark.scoring
+        self._evidence, self._listing = self._relative(folder), listing(folder)
         self.is_check = False
         self._corrections: list[Correction] = []
         self._closing_error: tuple[Path, str] | None = None
@@ -98,7 +99,7 @@ class TrialReader:
         finished = [trial for trial in trials if has_result(trial)]
         trial = (finished or trials)[-1] if trials else None
         try:
-            if os.path.lexists(self._folder / LEDGER):
+            if LEDGER in self._listing:
                 self._ledger = read_ledger(self._folder / LEDGER)
                 self._metering = from_ledger(self._ledger.log)
             self._completion = read_completion(self._folder)
@@ -116,14 +117,17 @@ class TrialReader:
     def _optional(self, path: Path, read: Callable[[Path], T]) -> T | None:
         """For a file that has no say in the outcome."""
         try:
-            return read(path) if os.path.lexists(path) else None
+            return read(path)
         except Unreadable as error:
             self._unreadable.append(error)
             return None
 
+    def _own(self, name: str, read: Callable[[Path], T]) -> T | None:
+        return self._optional(self._folder / name, read) if name in self._listing else None
+
     def _unproven(self, known: TrialResult, problem: str, cost_reason: str) -> TrialResult:
         # What the gateway metered was spent, whatever became of the result.
-        spent = priced(known, self._metering, None, self._prices) if self._ledger else known
+        spent = evolve(known, **costs_of(self._metering, known.model, None, self._prices)) if self._ledger else known
         return unproven(spent, problem, cost_reason)
 
     def _scored(self, known: TrialResult, trial: Path | None, raw: RunnerResult | None) -> TrialResult:
@@ -140,14 +144,6 @@ class TrialReader:
             if final.model is None and final.configured_model:
                 self._corrections.append("configured_model")
             self._metering = with_logged_writes(self._metering, model, self._prices)
-        result = evolve(
-            known,
-            model=model,
-            started_at=raw.started_at if raw else known.started_at,
-            finished_at=raw.finished_at if raw else None,
-            raw_result_path=self._relative(raw.path) if raw else None,
-            exit_code=known.exit_code if completion.exit_code is None else completion.exit_code,
-        )
         reported_cost = final.reported_cost_usd if final and not is_metered else None
         ending = Ending(
             completion=completion,
@@ -157,7 +153,17 @@ class TrialReader:
             needs_usage=is_metered or self._scoring == "frontier-v1",
         )
         self._corrections += corrections_of(ending)
-        result = classified(priced(result, self._metering, reported_cost, self._prices), ending)
+        result = evolve(
+            known,
+            evidence=self._evidence,
+            model=model,
+            started_at=raw.started_at if raw else known.started_at,
+            finished_at=raw.finished_at if raw else None,
+            raw_result_path=self._relative(raw.path) if raw else None,
+            exit_code=known.exit_code if completion.exit_code is None else completion.exit_code,
+            **costs_of(self._metering, model, reported_cost, self._prices),
+            **outcome_of(ending, self._metering.totals),
+        )
         if final or result.is_valid or completion.abort:
             return result
         problem = f"the runner wrote no {RESULT} for the trial"
@@ -177,13 +183,21 @@ class TrialReader:
         self._files += logs.used[metering.log.source][:5] if metering.log else []
         return metering
 
+    def _linked(self, trial: Path | None, verification: Verification) -> tuple[str, ...]:
+        names = [f"{self._evidence}/{name}" for name in _LINKED if self._listing.get(name)]
+        if trial:
+            inside = self._relative(trial)
+            names += [f"{inside}/{name}" for name in (RESULT, "agent/harness.log") if is_regular(f"{trial}/{name}")]
+        names += map(self._relative, filter(None, [*self._files, verification.output_file]))
+        return tuple(name.removeprefix("./") for name in names)
+
     def _described(self, result: TrialResult, trial: Path | None) -> ScoredTrial:
         folder, log = self._folder, self._metering.log
-        result = evolve(result, evidence=self._relative(folder))
+        result = result if result.evidence else evolve(result, evidence=self._evidence)
         calls = self._ledger.calls if self._ledger else log.calls if log else ()
-        refused = self._optional(folder / EGRESS_LOG, read_refused_hosts) or ()
-        provisioning = self._optional(folder / PROVISIONING, read_object) or {}
-        pulls = self._optional(folder / "restore.log", lambda path: read_ends(path, 2**16)) or ""
+        refused = self._own(EGRESS_LOG, read_refused_hosts) or ()
+        provisioning = self._own(PROVISIONING, read_object) or {}
+        pulls = self._own("restore.log", lambda path: read_ends(path, 2**16)) or ""
         verification = (trial and self._optional(trial, read_verification)) or Verification()
         case = flags.Case(
             result=result,
@@ -198,16 +212,14 @@ class TrialReader:
             needs_usage=not self.is_check and self._scoring == "frontier-v1",
             relative=self._relative,
         )
-        own = [folder / name for name in _LINKED] + ([trial / RESULT, trial / "agent/harness.log"] if trial else [])
-        linked = [*(path for path in own if os.path.isfile(path) and not os.path.islink(path)), *self._files]
         return ScoredTrial(
             result=result,
             folder=folder,
             calls=calls,
-            call_costs_usd=tuple(observed_cost(call.usage, result.model, self._prices) for call in calls),
+            call_costs_usd=call_costs(calls, result.model, self._prices),
             refused_hosts=refused,
             verifier_output=verification.output[-_SHOWN_OUTPUT:],
-            files=tuple(map(self._relative, [*linked, *filter(None, [verification.output_file])])),
+            files=self._linked(trial, verification),
             flags=flags.flags_of(case),
             provisioning=storable(provisioning),
             image_digests=self._completion.image_digests or tuple(_PULLED_DIGEST.findall(pulls)),
@@ -224,7 +236,7 @@ class TrialReader:
 def record_trial(folder: Path, variant: Variant) -> TrialResult:
     """Score one of our own tries, and write its trial.json and its trajectory."""
     trial = read_own_try(folder, variant.folder, variant.benchmark, folder.name)
-    write_json(folder / TRIAL, trial.result)
+    write_trial(folder, trial.result)
     if manifest := variant.manifest:
         write_trajectory(folder, trial, manifest.harness.name, manifest.harness.version, variant.benchmark.prices)
     return trial.result

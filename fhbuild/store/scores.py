@@ -1,14 +1,14 @@
 """Scores as `normalize` writes them down, and as every later stage reads them."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from attrs import evolve
 
 from fhbuild.errors import EvidenceError
 from fhbuild.formatting import plural
-from fhbuild.records.convert import unstructure
 from fhbuild.records.ledger import Call
 from fhbuild.records.results import (
     AUDIT,
@@ -20,28 +20,58 @@ from fhbuild.records.results import (
     CostAudit,
     ScoredRun,
     ScoredTrial,
+    TrialResult,
 )
+from fhbuild.records.tries import FORMAT_VERSION
+from fhbuild.records.values import Json
 from fhbuild.records.variant import Variant
-from fhbuild.store.files import read_record, write_atomically, write_json
+from fhbuild.store.codec import decoded, encoded, in_order
+from fhbuild.store.files import write_atomically
+from fhbuild.store.tries import TRIAL
 
+T = TypeVar("T")
 _TRIES, _CALLS = f"{DETAILS}/tries.json", f"{DETAILS}/calls.json"
+
+
+def _write(path: Path, value: object, *, is_indented: bool = True) -> None:
+    """A file that has not changed is left alone, which is far cheaper than to replace it."""
+    content = encoded(value, is_indented=is_indented)
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        if file.read() == content:
+            return
+    write_atomically(path, content)
+
+
+def _read(path: Path, kind: type[T]) -> T:
+    try:
+        return decoded(path.read_bytes(), kind)
+    except FileNotFoundError:
+        raise EvidenceError(f"{path} does not exist; run `normalize` for its run first") from None
+    except ValueError as error:
+        raise EvidenceError(f"{path} cannot be read ({error}); run `normalize` for its run again") from None
+
+
+def write_trial(folder: Path, result: TrialResult) -> None:
+    _write(folder / TRIAL, in_order(result))
 
 
 def write_scores(folder: Path, run: ScoredRun) -> None:
     """candidate.json goes last, so that a folder that has it has the rest."""
-    tries = {name: evolve(trial, folder=Path(name), calls=()) for name, trial in run.trials.items()}
+    candidate, costs = run.candidate, run.cost_audit
+    header = {"format_version": FORMAT_VERSION, "rehearsal": candidate.rehearsal}
+    tries = {name: in_order(trial) | {"folder": name, "calls": ()} for name, trial in run.trials.items()}
     write_atomically(folder / DETAILS / ".gitignore", "*\n")
-    write_atomically(folder / _TRIES, json.dumps(unstructure(tries)))
-    write_atomically(folder / _CALLS, json.dumps(unstructure({name: each.calls for name, each in run.trials.items()})))
-    write_json(folder / COST_AUDIT, run.cost_audit)
-    write_json(folder / AUDIT, run.audit)
-    write_json(folder / CANDIDATE, _candidate_document(run.candidate))
+    _write(folder / _TRIES, tries, is_indented=False)
+    _write(folder / _CALLS, {name: trial.calls for name, trial in run.trials.items()}, is_indented=False)
+    _write(folder / COST_AUDIT, header | in_order(costs) | {"tasks": list(map(in_order, costs.tasks))})
+    _write(folder / AUDIT, header | in_order(run.audit) | {"flags": list(map(in_order, run.audit.flags))})
+    _write(folder / CANDIDATE, _candidate_document(candidate))
 
 
-def _candidate_document(candidate: Candidate) -> dict[str, Any]:
-    document: dict[str, Any] = unstructure(candidate)
+def _candidate_document(candidate: Candidate) -> Json:
+    document: Json = in_order(candidate) | {"run": in_order(candidate.run)}
     for key in ("task_details", "later_attempts", "earlier_tries"):  # The long lists go last.
-        document[key] = document.pop(key)
+        document[key] = list(map(in_order, document.pop(key)))
     for cell in document["task_details"] + document["later_attempts"]:
         if cell["status"] == "missing":
             del cell["title"], cell["evidence"]
@@ -51,14 +81,12 @@ def _candidate_document(candidate: Candidate) -> dict[str, Any]:
 def read_run(variant: Variant, *, with_calls: bool = False) -> ScoredRun:
     """What `normalize` last wrote. Each try's `calls` are empty unless asked for: only its own page needs them."""
     folder = variant.folder
-    if not (folder / _TRIES).is_file():
-        raise EvidenceError(f"{folder} has no {_TRIES}; run `normalize` for it first")
-    tries = read_record(folder / _TRIES, dict[str, ScoredTrial])
-    calls = read_record(folder / _CALLS, dict[str, tuple[Call, ...]]) if with_calls else {}
+    tries = _read(folder / _TRIES, dict[str, ScoredTrial])
+    calls = _read(folder / _CALLS, dict[str, tuple[Call, ...]]) if with_calls else {}
     return ScoredRun(
         candidate=read_candidate(folder),
-        cost_audit=read_record(folder / COST_AUDIT, CostAudit),
-        audit=read_audit(folder),
+        cost_audit=_read(folder / COST_AUDIT, CostAudit),
+        audit=_read(folder / AUDIT, Audit),
         trials={
             name: evolve(trial, folder=variant.evidence / name, calls=calls.get(name, ()))
             for name, trial in tries.items()
@@ -67,13 +95,7 @@ def read_run(variant: Variant, *, with_calls: bool = False) -> ScoredRun:
 
 
 def read_candidate(folder: Path) -> Candidate:
-    if not (folder / CANDIDATE).is_file():
-        raise EvidenceError(f"{folder} has no {CANDIDATE}; run `normalize` for it first")
-    return read_record(folder / CANDIDATE, Candidate)
-
-
-def read_audit(folder: Path) -> Audit:
-    return read_record(folder / AUDIT, Audit)
+    return _read(folder / CANDIDATE, Candidate)
 
 
 def audit_lines(folder: Path, limit: int) -> list[str]:

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import os
 import re
 import sys
@@ -17,8 +16,10 @@ import fhbuild
 from fhbuild.compare.controls import comparability_of
 from fhbuild.errors import EvidenceError
 from fhbuild.evidence.files import read_object, regular_files, subfolders
+from fhbuild.formatting import inert
 from fhbuild.normalize import normalize
 from fhbuild.records.benchmark import Benchmark, Pinned
+from fhbuild.records.comparison import REHEARSAL
 from fhbuild.records.identity import digest, variant_id
 from fhbuild.records.results import DETAILS, Candidate, ScoredRun
 from fhbuild.records.settings import Settings
@@ -190,14 +191,6 @@ def _control_setting(root: Path, control: str | None) -> str | None:
     return PurePosixPath(control).name if control.startswith(f"{RUNS}/") else str(root / control)
 
 
-def _inert(value: object) -> object:
-    """A spreadsheet runs text that starts like a formula."""
-    if not isinstance(value, str):
-        return json.dumps(value) if isinstance(value, bool) else value
-    text = "".join(char if char.isprintable() else " " for char in value)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
 def _table(candidate: Candidate, evidence: str, inputs: dict[str, str]) -> str:
     files: dict[str, dict[str, str]] = defaultdict(dict)
     for name, sha256 in inputs.items():
@@ -208,6 +201,6 @@ def _table(candidate: Candidate, evidence: str, inputs: dict[str, str]) -> str:
     rows.writerow(("harness", *_COLUMNS, "evidence_sha256", "note"))
     for cell in candidate.all_cells:
         seal = digest(files[str(PurePosixPath(evidence, cell.evidence))]) if cell.evidence else None
-        note = "Rehearsal, no model" if candidate.rehearsal else None
-        rows.writerow(map(_inert, (candidate.label, *(getattr(cell, name) for name in _COLUMNS), seal, note)))
+        note = REHEARSAL if candidate.rehearsal else None
+        rows.writerow(map(inert, (candidate.label, *(getattr(cell, name) for name in _COLUMNS), seal, note)))
     return "\ufeff" + output.getvalue()  # Without the mark, Excel misreads UTF-8.
