@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any, get_args
 
 from attrs import frozen
@@ -13,7 +13,7 @@ from fhbuild.formatting import one_line, plural, readable
 from fhbuild.protocols.lookups import looked_up
 from fhbuild.records.analysis import Finding, FindingKind
 from fhbuild.records.results import ScoredTrial
-from fhbuild.records.transcript import Block, Step, Transcript
+from fhbuild.records.transcript import Block, Step, Stop, Transcript
 
 LOOP_REPEATS = 4
 POLLING_REPEATS = 12
@@ -21,15 +21,18 @@ POLLING_REPEATS = 12
 LONGEST_CYCLE = 4
 ERRORS_IN_A_ROW = 3
 _MOST_OF_A_KIND = 5
+_CUTS: dict[Stop | None, str] = {"length": "at its limit of tokens", "filtered": "by the provider's filter"}
 _ORDER = get_args(FindingKind)
 
-_NOT_THE_HARNESS = re.compile(r"Timeout|Verifier|Reward|TestsDir|Environment|Healthcheck|Cancelled|Docker|Build")
+_NOT_THE_HARNESS = re.compile(
+    r"Timeout|Verifier|Reward|TestsDir|Environment|Healthcheck|Cancelled|Docker|Build|Api|RateLimit"
+)
 _OVERFLOW = re.compile(r"context.?(length|window)|prompt is too long|maximum context", re.IGNORECASE)
 _ERROR_LINE = re.compile(r"\w(Error|Exception)\b|\b(error|fatal|panic|not found|killed|denied)\b", re.IGNORECASE)
 _FAILED = re.compile(
-    r"\A\W{0,3}(error|tool_use_error|traceback \(most|failed to|invalid (tool|arg|param|json)|unknown tool)"
-    r"|(^|[\[(<\"{ ])(exit[ _]?(code|status)|exited with (code|status)|return_?code|exit)[\":=> ]{1,4}-?[1-9]\d{0,2}\b"
-    r"(?=[\])<,}.]|\s*$)|: command not found$",
+    r"\A(<system>)?\W{0,3}(\w*error[:\s\"\]>]|traceback \(most|failed to|invalid (tool|arg|param|json)|unknown tool)"
+    r"|(\bexit[ _]?(code|status)|exited with (code|status)|\breturn_?code|(\A|[\[(])exit)"
+    r"[\":=> ]{1,4}-?[1-9]\d{0,2}(?=[\])<,}.]|\s*$)|: command not found$",
     re.IGNORECASE | re.MULTILINE,
 )
 _DENIED = re.compile(
@@ -58,10 +61,11 @@ def findings_of(trial: ScoredTrial, transcript: Transcript | None) -> tuple[Find
     found = [*_ending(trial, steps), *_overflows(trial), *_denied_tools(trial, steps), *_lookups(trial, transcript)]
     threads: defaultdict[int, list[Step]] = defaultdict(list)
     for step in steps:
-        if step.purpose in ("main", "subagent") and step.reply:
+        if step.purpose in ("main", "subagent") and (step.reply or step.stop):
             threads[step.thread].append(step)
+    broken = {call.id for call in trial.calls if call.outcome == "cut" and call.fault}
     for thread in threads.values():
-        found += [*_loops(thread, result.success), *_tool_errors(thread), *_cut_replies(thread)]
+        found += [*_loops(thread, result.success), *_tool_errors(thread), *_cut_replies(thread, broken)]
     if result.status == "failure" and threads.get(0):
         found += _giving_up(threads[0][-1])
     # A crash is the last thing to happen, and may follow from another finding on the same call.
@@ -100,7 +104,12 @@ def _ending(trial: ScoredTrial, steps: Sequence[Step]) -> Iterator[_Found]:
 
 
 def _overflows(trial: ScoredTrial) -> Iterator[_Found]:
-    refused = [call for call in trial.calls if call.fault == "overflow"]
+    refused = [
+        call
+        for call in trial.calls
+        if call.fault == "overflow"
+        or (call.outcome == "rejected" and not call.fault and _OVERFLOW.search(call.error or ""))
+    ]
     if refused:
         summary = f"The context overflowed, and the provider refused {plural(len(refused), 'call')}"
         yield _Found("context_overflow", refused[0].id, summary, refused[0].error or "")
@@ -193,11 +202,10 @@ def _tool_errors(thread: Sequence[Step]) -> Iterator[_Found]:
         streak = []
 
 
-def _cut_replies(thread: Sequence[Step]) -> Iterator[_Found]:
+def _cut_replies(thread: Sequence[Step], broken: Container[int]) -> Iterator[_Found]:
     for step in thread:
-        if step.stop in ("length", "filtered"):
-            cause = "at its limit of tokens" if step.stop == "length" else "by the provider's filter"
-            ending = step.reply[-1].text
+        if cause := "by a fault at the provider" if step.call in broken else _CUTS.get(step.stop):
+            ending = step.reply[-1].text if step.reply else ""
             quote = ending if len(ending) < 200 else f"…{ending[-200:]}"
             yield _Found("output_cut", step.call, f"The reply was cut {cause}", quote)
 

@@ -22,11 +22,13 @@ from fhbuild.records.ledger import LEDGER, Call, Protocol
 from fhbuild.records.results import ScoredTrial
 from fhbuild.records.transcript import CALLS, CHANGES, INSTRUCTION, Changes, Message, ToolSchema, Transcript
 from fhbuild.records.tries import TRAJECTORY, TRANSCRIPT
-from fhbuild.records.values import Json
+from fhbuild.records.values import Json, as_text
 
 _MAX_BYTES = 1 << 30
 _SHOWN_OUTPUT = 16_000
 _HARNESS_LOG = "harness.log"
+_CONTINUES = "previous_response_id"
+_STORED_CONVERSATIONS = 256
 
 
 def read_transcript(trial: ScoredTrial) -> Transcript | None:
@@ -90,7 +92,7 @@ def _recorded(folder: Path, trial: ScoredTrial) -> Transcript:
         nonlocal is_partial
         try:
             for each in unpack(_lines(folder / CALLS), reader.convert):
-                yield reader.prompt(each, ledger.get(each.call)) if isinstance(each, Request) else each
+                yield reader.prompt(each, ledger.get(each.call)) if isinstance(each, Request) else reader.replied(each)
         except (ValueError, RecursionError, Unreadable):
             is_partial = True
 
@@ -108,12 +110,17 @@ class _Reader:
 
     def __init__(self) -> None:
         self._messages: dict[Message, Message] = {}
+        self._asked: dict[int, list[Message]] = {}
+        self._stored: dict[str, list[Message]] = {}
+        """The latest conversations that a provider holds, by the id of their last reply."""
         self._system = cache(self._joined_system)
         self._tools = cache(self._joined_tools)
 
     def convert(self, protocol: Protocol, field: str | None, item: Any) -> Any:
         if field in ("tools", "functions"):
             return tool_schemas(item)
+        if field == _CONTINUES:
+            return as_text(item)
         if field in ("system", "instructions"):
             message = Message("system", tuple(map(content_block, parts_of(item))))
         elif field in (None, "messages", "input"):
@@ -128,6 +135,9 @@ class _Reader:
             return value if isinstance(value, list) else [value]
 
         history = listed("messages") or listed("input")
+        if request.protocol == "responses":
+            stored = self._stored.get(str(request.body.get(_CONTINUES)))
+            self._asked[request.call] = history = stored + history if stored else history
         start = next((index for index, message in enumerate(history) if message.role != "system"), len(history))
         return Prompt(
             call=request.call,
@@ -137,6 +147,14 @@ class _Reader:
             history=history[start:],
             ledger=call,
         )
+
+    def replied(self, reply: Reply) -> Reply:
+        asked = self._asked.pop(reply.call, [])
+        if reply.id:
+            self._stored[str(reply.id)] = asked + reply.items
+            if len(self._stored) > _STORED_CONVERSATIONS:
+                del self._stored[next(iter(self._stored))]
+        return reply
 
     @staticmethod
     def _joined_system(*messages: Message) -> str:

@@ -20,7 +20,9 @@ def read_item(item: Json) -> Message:
         return Message(role, (result_block(item.get("content"), item.get("tool_call_id")),))
     thought = text(item.get("reasoning_content")) or text(item.get("reasoning")) or _detailed_reasoning(item)
     blocks = [Block("reasoning", thought)] if thought else []
-    blocks += map(content_block, parts_of(item.get("content")) + parts_of(item.get("refusal")))
+    blocks += map(
+        content_block, (part for name in ("content", "refusal", "images") for part in parts_of(item.get(name)))
+    )
     for call in _calls(item):
         function = table(call.get("function") or call.get("custom"))
         blocks.append(
@@ -54,16 +56,18 @@ class ChatMeter(Meter):
                 self._read_error(self.error or "the reply ended with finish_reason error")
             elif choice.get("finish_reason"):
                 self.complete, self.stop = True, _STOPS.get(str(choice["finish_reason"]), "end")
-            self._read_delta(str(choice.get("index") or 0), table(choice.get("delta") or choice.get("message")))
+            # Some providers repeat the whole message beside a stream's last, empty delta.
+            whole = None if self._streamed and self.characters else choice.get("message")
+            self._read_delta(str(choice.get("index") or 0), table(choice.get("delta") or whole))
         self._read_usage(table(event, "x_groq").get("usage"))
         self._read_usage(event.get("usage"))
         if event.get("usage") and "cache_n" in table(event, "timings"):  # llama.cpp
             self._read_usage({"cached_tokens": event["timings"]["cache_n"]})
 
     def _read_delta(self, choice: str, delta: Json) -> None:
-        message = self._messages.setdefault(choice, {"role": "assistant", "tool_calls": []})
-        content = delta.get("content")
-        for part in parts_of(content):
+        message = self._messages.setdefault(choice, {"role": "assistant", "tool_calls": [], "images": []})
+        message["images"] += tables(delta.get("images"))
+        for part in parts_of(delta.get("content")):
             self._append(message, "content", part.get("text"))
             for thought in parts_of(part.get("thinking")):  # Mistral
                 self._append(message, "reasoning_content", thought.get("text"))

@@ -31,6 +31,8 @@ class Meter(ABC):
         self.characters = 0
         """Generated so far. Keep-alives and empty pieces add none."""
         self.stop: Stop | None = None
+        self.reply_id: str | None = None
+        """By which a later request may continue from this reply, without sending the history again."""
         self.complete = False
         """The model said all that it had to say."""
         self.closed = False

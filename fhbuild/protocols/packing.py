@@ -6,7 +6,7 @@ Each line is one of these, and refers only to earlier lines. Texts and items are
     {"text": "…", "edit": [n, head, tail]}      the same, between the first and last characters of text n
     {"item": {…}}                               a JSON value, in which the string "$n" stands for text n
     {"request": id, "protocol": p, "body": {…}} each field is an item's number, or a list as {"from": id, "parts": […]}
-    {"reply": id, "items": […], "stop": s}
+    {"reply": id, "items": […], "stop": s, "id": the provider's, in Responses}
 
 A list's parts are numbers of items, and [start, stop] slices of the same field of the request `from`. A list is
 the `from` of at most one other, so a reader holds only the latest of each conversation.
@@ -54,8 +54,9 @@ class Packer:
         }
         return self._finished({"request": call, "protocol": protocol, "body": fields})
 
-    def reply(self, call: int, items: list[Json], stop: Stop | None) -> bytes:
-        return self._finished({"reply": call, "items": [self._item(item) for item in items], "stop": stop})
+    def reply(self, call: int, items: list[Json], stop: Stop | None, reply_id: str | None = None) -> bytes:
+        line = {"reply": call, "items": [self._item(item) for item in items], "stop": stop}
+        return self._finished(line | {"id": self._mask(reply_id)} if reply_id else line)
 
     def _finished(self, line: Json) -> bytes:
         lines, self._lines = [*self._lines, _encode(line), ""], []
@@ -141,6 +142,7 @@ class Reply:
     call: int
     items: list[Any]
     stop: Stop | None
+    id: str | None
 
 
 Convert = Callable[[Protocol, str | None, Any], Any]
@@ -191,6 +193,7 @@ def unpack(lines: Iterable[Json], convert: Convert = lambda protocol, field, ite
                 yield Request(call, protocols[call], body)
             else:
                 call = line["reply"]
-                yield Reply(call, [item(protocols[call], None, number) for number in line["items"]], line["stop"])
+                said = [item(protocols[call], None, number) for number in line["items"]]
+                yield Reply(call, said, line["stop"], line.get("id"))
     except (LookupError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(f"a line does not fit ({type(error).__name__})") from None

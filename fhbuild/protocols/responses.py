@@ -7,7 +7,7 @@ from fhbuild.protocols.meter import Meter, joined
 from fhbuild.protocols.usage import rendered_usage
 from fhbuild.protocols.wire import Turn, as_written, call_block, content_block, parts_of, result_block, role_of
 from fhbuild.records.transcript import Block, Message, Stop
-from fhbuild.records.values import Json, as_text, table, tables
+from fhbuild.records.values import Json, as_text, excerpt, table, tables
 
 _STOPS: dict[str, Stop] = {"max_output_tokens": "length", "max_tokens": "length", "content_filter": "filtered"}
 _ARGUMENT_FIELDS = ("arguments", "input", "action", "operation", "code", "queries")
@@ -45,6 +45,7 @@ class ResponsesMeter(Meter):
         response = table(event, "response") if self._streamed else event
         self._read_usage(response.get("usage"))
         self._read_error(response.get("error"))
+        self.reply_id = excerpt(response.get("id")) or self.reply_id
         kind, item = as_text(event.get("type")), table(event, "item")
         position = str(event.get("output_index", event.get("item_id") or item.get("id") or item.get("call_id")))
         if kind.endswith(".delta"):

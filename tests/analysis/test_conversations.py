@@ -208,3 +208,27 @@ def test_a_look_up_is_a_fetch_of_the_benchmark_that_the_task_did_not_ask_for(too
     instruction = "Download https://example.org/terminal-bench/data.csv"
 
     assert bool(looked_up(tool, arguments, "suite/regex-log", instruction)) == is_lookup
+
+
+@pytest.mark.parametrize(
+    ("output", "has_failed"),
+    [
+        ("no such file\n[exit status 2]", True),
+        ("Wall time: 0.1 seconds\nProcess exited with code 1\nOutput:\n", True),
+        ('{"returncode": 127, "output": ""}', True),
+        ("<tool_use_error>String to replace not found</tool_use_error>", True),
+        ("Error: old_string is not in the file", True),
+        ("fine\n[exit status 0]", False),
+        ("errors.py\nmain.py", False),
+        ("if true; then\n  exit 1\nfi", False),
+    ],
+)
+def test_errors_are_read_as_harnesses_word_them(attempt, output, has_failed):
+    history = [user("Fix it.")]
+    for name in "abcd":
+        asked, answered = turn(name)
+        attempt.ask(history, asked)
+        history = [*history, asked, answered | {"content": output}]
+    attempt.read()
+
+    assert [each.kind for each in attempt.analysis.findings] == (["tool_errors"] if has_failed else [])

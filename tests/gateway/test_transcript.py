@@ -5,13 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fhbuild.analysis.trial import explain_trial
+from fhbuild.evidence.atif import atif_document
 from fhbuild.evidence.transcript import read_transcript, requests
 from fhbuild.gateway.transcript import FileChange, Recorder
 from fhbuild.protocols.packing import Packer, unpack
 from fhbuild.protocols.request import ModelRequest
 from fhbuild.records.results import ScoredTrial, TrialResult
 from fhbuild.store.redaction import Redactor
-from tests.gateway.rig import sse, wait_until
+from tests.gateway.rig import PRICES, sse, wait_until
 from tests.protocols.test_meter import metered
 from tests.provider import Raw
 
@@ -205,3 +207,44 @@ def test_changed_files_have_a_diff_only_if_they_are_small_text(tmp_path):
         ("/app/large", None),
         ("/app/.git/index", None),
     ]
+
+
+def test_a_conversation_that_the_provider_holds_is_followed_by_its_ids(rig):
+    first = json.loads(rig.ask("responses")[1])
+    answer = {"type": "function_call_output", "call_id": first["output"][0]["call_id"], "output": "done"}
+    rig.ask("responses", previous_response_id=first["id"], input=[answer])
+    rig.end()
+
+    first, second = transcript_in(rig.folder).steps
+
+    assert (first.results[0].text, second.thread, second.kept) == ("done", 0, 1)
+
+
+FIELDS = (
+    "choices delta message type tool_calls function name arguments index content response output item input tools "
+    "messages role call_id id assistant system tool text thinking tool_use tool_result function_call reasoning "
+    "content_block partial_json image source data namespace instructions finish_reason response.x.delta"
+)
+NAMES = st.sampled_from(FIELDS.split())
+shapes = st.recursive(
+    st.none() | st.integers(0, 1) | NAMES,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(NAMES, inner, max_size=6),
+    max_leaves=20,
+)
+
+
+@given(st.sampled_from(list(STREAMS)), st.lists(st.dictionaries(NAMES, shapes, max_size=6), max_size=4))
+def test_calls_of_any_shape_are_recorded_read_and_explained(tmp_path_factory, protocol, documents):
+    folder, packer = tmp_path_factory.mktemp("try"), Packer(lambda value: value)
+    (folder / "transcript").mkdir()
+    with (folder / "transcript/calls.jsonl").open("wb") as file:
+        for number, document in enumerate(documents):
+            meter = metered(protocol, sse(*documents[number:]))
+            file.write(packer.request(number, protocol, document) + packer.reply(number, meter.reply(), meter.stop))
+    trial = ScoredTrial(result=TrialResult(id="t", status="failure", model="kimi-k3"), folder=folder)
+
+    transcript = read_transcript(trial)
+
+    assert (len(transcript.steps), transcript.is_partial) == (len(documents), False)
+    assert explain_trial(trial, transcript, PRICES).has_transcript
+    assert json.dumps(atif_document(trial, "h", "1", PRICES), allow_nan=False)

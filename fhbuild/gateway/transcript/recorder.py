@@ -61,7 +61,7 @@ class Recorder:
             sought = looked_up(block.tool or "", block.text, self._task_id, self._instruction)
             if sought and len(self.observations) < _MOST_LOOKUPS:
                 self.observations.append(Observation(kind="looked_up", detail=f"call {call} asked for {sought}"))
-        return self._packer.reply(call, items, meter.stop) if self._room else b""
+        return self._packer.reply(call, items, meter.stop, meter.reply_id) if self._room else b""
 
     def _write_if_waiting(self, batch: list[Callable[[], bytes]]) -> None:
         """A timer that finds its own batch written leaves the next one to its own time."""
