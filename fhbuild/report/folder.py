@@ -42,12 +42,14 @@ class ReportFolder:
         self._found = {f"{TRIAL_PAGES}/{name}" for name in _names(path / TRIAL_PAGES)} | _names(path)
         self.changed: set[str] = set()
 
-    def write(self, name: str, text: str) -> None:
-        shown = self._machine.hidden_in(text, is_shared=not name.startswith(f"{TRIAL_PAGES}/"))
-        path, content = self.path / name, shown.encode(errors="replace")
+    def _is_current(self, name: str, content: bytes) -> bool:
         self._written.add(name)
-        if name not in self._found or path.read_bytes() != content:
-            write_atomically(path, content)
+        return name in self._found and (self.path / name).read_bytes() == content
+
+    def write(self, name: str, text: str) -> None:
+        content = self._machine.hidden_in(text, is_shared=True).encode(errors="replace")
+        if not self._is_current(name, content):
+            write_atomically(self.path / name, content)
             self.changed.add(name)
 
     def write_page(self, page: Page) -> None:
@@ -63,7 +65,12 @@ class ReportFolder:
         if f"{TRIAL_PAGES}/.gitignore" not in self._written:
             self.write(f"{TRIAL_PAGES}/.gitignore", "*\n")
             self.write(f"{TRIAL_PAGES}/{html.STYLESHEET}", html.stylesheet())
-        self.write(f"{TRIAL_PAGES}/{name}", html.page_html(page, shares_stylesheet=True))
+        text = self._machine.hidden_in(html.page_html(page, shares_stylesheet=True), is_shared=False)
+        name, content = f"{TRIAL_PAGES}/{name}", text.encode(errors="replace")
+        if not self._is_current(name, content):
+            # Not atomically, which costs as much as drawing it: a command that is killed here draws it again.
+            with open(f"{self.path}/{name}", "wb") as file:
+                file.write(content)
 
     def drop_the_rest(self) -> None:
         """Remove the pages and charts of an earlier drawing."""

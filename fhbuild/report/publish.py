@@ -50,8 +50,7 @@ def _redactor(variant: Variant, run: ScoredRun) -> Redactor:
     return Redactor(() if run.candidate.run.kind == "fhbuild" else variant.exported_keys().values())
 
 
-def _read(variant: Variant, detail: str, links: Links, *, with_calls: bool) -> ReportInput:
-    run = read_run(variant, with_calls=with_calls)
+def _input(variant: Variant, run: ScoredRun, detail: str, links: Links) -> ReportInput:
     benchmark, siblings = variant.benchmark, replicates(variant.folder)
     has_board = benchmark.scoring != "frontier-v1"
     subject = ReportInput(
@@ -114,14 +113,14 @@ def _shared_evidence_url(variant: Variant) -> str | None:
     return relative_url(variant.evidence, variant.folder / REPORT) if is_own or is_inside else None
 
 
-def report(variant: Variant, detail: str = "", *, with_trial_pages: bool = True) -> Path:
+def report(variant: Variant, detail: str = "", *, with_trial_pages: bool = True, run: ScoredRun | None = None) -> Path:
     """Draw a variant's report. `detail` is what sets it apart from the others of its command.
 
-    Without trial pages no transcript is read, and nothing links to one.
+    Without trial pages no transcript is read, and nothing links to one. `run` is what `normalize` has just returned.
     """
     folder = ReportFolder(variant.folder / REPORT, _machine_paths([variant]))
     links = Links(_shared_evidence_url(variant), "", with_trial_pages)
-    subject = _read(variant, detail, links, with_calls=with_trial_pages)
+    subject = _input(variant, run or read_run(variant, with_calls=with_trial_pages), detail, links)
     if with_trial_pages:
         from_a_page = Links(relative_url(variant.evidence, folder.path / TRIAL_PAGES), "../")
         subject = transcripts.with_trial_pages(subject, folder, from_a_page, _redactor(variant, subject.run))
@@ -137,7 +136,7 @@ def report(variant: Variant, detail: str = "", *, with_trial_pages: bool = True)
 
 def pdf(variant: Variant, detail: str = "") -> Path:
     """Print the report with no link into this machine's folders, which a PDF would keep as absolute paths."""
-    subject = _read(variant, detail, NO_LINKS, with_calls=True)
+    subject = _input(variant, read_run(variant, with_calls=True), detail, NO_LINKS)
     subject = evolve(subject, analysis=explain_run(subject.run, variant.benchmark.prices))
     subject = _with_control(subject, variant, None)
     page = page_html(run_page(subject, chart_of(subject)))
