@@ -17,7 +17,7 @@ from fhbuild.evidence.transcript_threads import Prompt, threaded
 from fhbuild.protocols.packing import Reply, Request, unpack
 from fhbuild.protocols.request import CACHED_SETTINGS, tool_schemas
 from fhbuild.protocols.table import METERS
-from fhbuild.protocols.wire import as_written, content_block, parts_of
+from fhbuild.protocols.wire import as_written, content_blocks
 from fhbuild.records.ledger import LEDGER, Call, Protocol
 from fhbuild.records.results import ScoredTrial
 from fhbuild.records.transcript import CALLS, CHANGES, INSTRUCTION, Changes, Message, ToolSchema, Transcript
@@ -58,22 +58,27 @@ def _agent_folders(trial: ScoredTrial) -> list[Path]:
 
 def harness_output(trial: ScoredTrial) -> str:
     """What the harness printed; of a long log, its two ends."""
-    inside = len(PurePosixPath(trial.result.evidence or "").parts)
-    linked = [PurePosixPath(name).parts[inside:] for name in trial.files if name.endswith(f"/{_HARNESS_LOG}")]
-    logs = [trial.folder.joinpath(*parts) for parts in linked]
-    # Harbor's own agents each print to <name>.txt.
-    for folder in _agent_folders(trial):
-        logs += [folder / _HARNESS_LOG, *sorted(set(folder.glob("*.txt")) - {folder / "instruction.txt"})]
-    for log in logs:
+    for log in _logs(trial):
         with suppress(Unreadable):
             return read_ends(log, _SHOWN_OUTPUT)
     return ""
 
 
+def _logs(trial: ScoredTrial) -> Iterator[Path]:
+    for name in trial.files:
+        if name.endswith(f"/{_HARNESS_LOG}"):
+            yield trial.folder / name.removeprefix(f"{trial.result.evidence}/")
+    for folder in _agent_folders(trial):
+        yield folder / _HARNESS_LOG
+        # Harbor's own agents each print to <name>.txt.
+        yield from sorted(set(folder.glob("*.txt")) - {folder / "instruction.txt"})
+
+
 def _lines(path: Path) -> Iterator[Json]:
+    decode = json.JSONDecoder().raw_decode
     with opened(path, _MAX_BYTES) as file:
         for line in file:
-            yield json.loads(line.decode())
+            yield decode(line.decode())[0]
 
 
 def requests(folder: Path) -> Iterator[Request]:
@@ -122,7 +127,7 @@ class _Reader:
         if field == _CONTINUES:
             return as_text(item)
         if field in ("system", "instructions"):
-            message = Message("system", tuple(map(content_block, parts_of(item))))
+            message = Message("system", tuple(content_blocks(item)))
         elif field in (None, "messages", "input"):
             message = METERS[protocol].read_item(item if isinstance(item, dict) else {"content": item})
         else:
@@ -130,20 +135,17 @@ class _Reader:
         return self._messages.setdefault(message, message)
 
     def prompt(self, request: Request, call: Call | None) -> Prompt:
-        def listed(name: str) -> list[Any]:
-            value = request.body.get(name, [])
-            return value if isinstance(value, list) else [value]
-
-        history = listed("messages") or listed("input")
+        lists = {name: value if isinstance(value, list) else [value] for name, value in request.body.items()}
+        history = lists.get("messages") or lists.get("input") or []
         if request.protocol == "responses":
             stored = self._stored.get(str(request.body.get(_CONTINUES)))
             self._asked[request.call] = history = stored + history if stored else history
         start = next((index for index, message in enumerate(history) if message.role != "system"), len(history))
         return Prompt(
             call=request.call,
-            system=self._system(*listed("system"), *listed("instructions"), *history[:start]),
-            tools=self._tools(*listed("tools"), *listed("functions")),
-            settings={name: str(request.body[name]) for name in CACHED_SETTINGS if name in request.body},
+            system=self._system(*lists.get("system", ()), *lists.get("instructions", ()), *history[:start]),
+            tools=self._tools(*lists.get("tools", ()), *lists.get("functions", ())),
+            settings={name: str(request.body[name]) for name in lists if name in CACHED_SETTINGS},
             history=history[start:],
             ledger=call,
         )

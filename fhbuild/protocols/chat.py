@@ -6,11 +6,13 @@ from collections.abc import Iterator
 
 from fhbuild.protocols.meter import MAX_DOCUMENT_BYTES, Meter, joined
 from fhbuild.protocols.usage import rendered_usage
-from fhbuild.protocols.wire import Turn, as_written, call_block, content_block, parts_of, result_block, role_of
+from fhbuild.protocols.wire import Turn, as_written, call_block, content_blocks, parts_of, result_block, role_of
 from fhbuild.records.transcript import Block, Message, Stop
 from fhbuild.records.values import Json, as_text, table, tables, text
 
 _STOPS: dict[str, Stop] = {"length": "length", "content_filter": "filtered"}
+_FAILURES = ("error", "insufficient_system_resource", "network_error", "abort")
+"""The reasons by which OpenRouter, DeepSeek, Z.ai and vLLM say that they cut a reply short."""
 _EVENT_END = re.compile(rb"\r?\n\r?\n")
 
 
@@ -20,9 +22,9 @@ def read_item(item: Json) -> Message:
         return Message(role, (result_block(item.get("content"), item.get("tool_call_id")),))
     thought = text(item.get("reasoning_content")) or text(item.get("reasoning")) or _detailed_reasoning(item)
     blocks = [Block("reasoning", thought)] if thought else []
-    blocks += map(
-        content_block, (part for name in ("content", "refusal", "images") for part in parts_of(item.get(name)))
-    )
+    for name in ("content", "refusal", "images"):
+        if name in item:
+            blocks += content_blocks(item[name])
     for call in _calls(item):
         function = table(call.get("function") or call.get("custom"))
         blocks.append(
@@ -32,7 +34,9 @@ def read_item(item: Json) -> Message:
 
 
 def _detailed_reasoning(item: Json) -> str:
-    return "".join(as_text(each.get("text") or each.get("summary")) for each in tables(item.get("reasoning_details")))
+    if "reasoning_details" not in item:
+        return ""
+    return "".join(as_text(each.get("text") or each.get("summary")) for each in tables(item["reasoning_details"]))
 
 
 def _calls(item: Json) -> list[Json]:
@@ -52,10 +56,10 @@ class ChatMeter(Meter):
         for choice in tables(event.get("choices")):
             self._read_usage(choice.get("usage"))
             self._read_error(choice.get("error"))
-            if choice.get("finish_reason") == "error":
-                self._read_error(self.error or "the reply ended with finish_reason error")
-            elif choice.get("finish_reason"):
-                self.complete, self.stop = True, _STOPS.get(str(choice["finish_reason"]), "end")
+            if (reason := choice.get("finish_reason")) in _FAILURES:
+                self._read_error(self.error or f"the reply ended with finish_reason {reason}")
+            elif reason:
+                self.complete, self.stop = True, _STOPS.get(str(reason), "end")
             # Some providers repeat the whole message beside a stream's last, empty delta.
             whole = None if self._streamed and self.characters else choice.get("message")
             self._read_delta(str(choice.get("index") or 0), table(choice.get("delta") or whole))

@@ -123,11 +123,11 @@ def _parts(numbers: list[int], base: list[int]) -> list[int | list[int]]:
 
 
 def _with_strings(value: Any, convert: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
+    if type(value) is str:
+        return convert(value)
+    if type(value) is dict:
         return {name: _with_strings(item, convert) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_with_strings(item, convert) for item in value]
-    return convert(value) if isinstance(value, str) else value
+    return [_with_strings(item, convert) for item in value] if type(value) is list else value
 
 
 @frozen
@@ -167,6 +167,9 @@ def unpack(lines: Iterable[Json], convert: Convert = lambda protocol, field, ite
         if isinstance(packed, int):
             return item(protocols[call], name, packed)
         base = lists.pop((packed["from"], name)) if "from" in packed else []
+        if packed["parts"] == [[0, len(base)]]:
+            lists[call, name] = base
+            return base
         values = lists[call, name] = []
         for part in packed["parts"]:
             values += [item(protocols[call], name, part)] if isinstance(part, int) else base[part[0] : part[1]]

@@ -21,10 +21,10 @@ CLIENT_TOOL_TYPES = {"function", "custom", "local_shell", "apply_patch", "comput
 CLIENT_TOOL_FAMILIES = ("bash_", "text_editor_", "computer_", "memory_")
 SERVER_TOOL_FIELDS = ("mcp_servers", "plugins", "web_search_options", "search_parameters")
 THINKING_FIELDS = ("thinking", "reasoning", "reasoning_effort", "output_config")
-CACHED_SETTINGS = (
+CACHED_SETTINGS = {
     *("model", *THINKING_FIELDS, "response_format", "text", "output_format", "verbosity", "chat_template_kwargs"),
     *("tool_choice", "parallel_tool_calls", "prompt_cache_key", "prompt_cache_isolation_key", "cache_salt", "user"),
-)
+}
 """The fields that change the prompt as the model sees it, or choose the cache in which it is sought."""
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from fhbuild.protocols.meter import Meter, joined
 from fhbuild.protocols.usage import rendered_usage
-from fhbuild.protocols.wire import Turn, as_written, call_block, content_block, parts_of, result_block, role_of
+from fhbuild.protocols.wire import Turn, as_written, call_block, content_blocks, parts_of, result_block, role_of
 from fhbuild.records.transcript import Block, Message, Stop
 from fhbuild.records.values import Json, as_text, excerpt, table, tables
 
@@ -17,7 +17,7 @@ _DELTA_FIELDS = {"function_call": "arguments", "custom_tool_call": "input"}
 def read_item(item: Json) -> Message:
     kind = as_text(item.get("type")) or "message"
     if kind == "message":
-        return Message(role_of(item), tuple(map(content_block, parts_of(item.get("content")))))
+        return Message(role_of(item), tuple(content_blocks(item.get("content"))))
     if kind == "reasoning":
         parts = parts_of(item.get("content")) or parts_of(item.get("summary"))
         return Message("assistant", (Block("reasoning", "\n".join(as_text(part.get("text")) for part in parts)),))

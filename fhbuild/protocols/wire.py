@@ -61,8 +61,16 @@ def content_block(part: Json) -> Block:
     return Block("image", images=(url,)) if url else Block("other", as_written(part))
 
 
+def content_blocks(content: object) -> list[Block]:
+    if content and isinstance(content, str):
+        return [Block("text", content)]
+    return [content_block(part) for part in parts_of(content)]
+
+
 def result_block(content: object, call_id: object, *, is_error: bool = False) -> Block:
-    blocks = [content_block(part) for part in parts_of(content)]
+    if isinstance(content, str):
+        return Block("tool_result", content, call_id=text(call_id), is_error=is_error)
+    blocks = content_blocks(content)
     return Block(
         "tool_result",
         "\n".join(block.text for block in blocks if block.text),
