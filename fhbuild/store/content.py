@@ -1,6 +1,5 @@
 """Folders by content: what is hashed into an id is what is copied into a checkpoint or a trial."""
 
-import importlib
 import os
 import re
 import shutil
@@ -66,10 +65,6 @@ def digests(listing: Listing) -> dict[str, object]:
 def folder_digest(folder: Path) -> str:
     """Of every file and link, and of which files are executable."""
     return digest(digests(list_folder(folder)))
-
-
-def copy_source(source: object, target: Path) -> None:
-    importlib.import_module("fhbuild.store.source").copy_source(source, target)
 
 
 def copy_listed(listing: Listing, target: Path) -> None:
