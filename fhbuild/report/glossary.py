@@ -76,6 +76,8 @@ MEANINGS = {
     "whether the harness or the provider caused a miss.",
     "Findings": "What fixed rules found in the transcripts. No model judged them, and they change no score.",
     "Parting": "The two tries made the same tool calls up to here. What follows is where they first differ.",
+    "Over time": "The runs of one harness that have as many trials. They may differ in model or in tasks: a dot's "
+    "settings are on hover.",
     "Sweep": "How many different models and harnesses the variants have.",
     REHEARSAL: "A script played each task's reference solution. Its costs exercise the metering; nothing was spent.",
 }

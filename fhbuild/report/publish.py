@@ -1,4 +1,4 @@
-"""The `report` and `pdf` targets, and a sweep's overview: what each reads, and which files it writes."""
+"""A run's report and PDF, a sweep's overview and the workspace's index: what each reads and writes."""
 
 import json
 from collections.abc import Sequence
@@ -18,6 +18,8 @@ from fhbuild.records.results import CANDIDATE, ScoredRun
 from fhbuild.records.variant import Variant
 from fhbuild.report import transcripts
 from fhbuild.report.folder import MachinePaths, ReportFolder
+from fhbuild.report.history import read_history
+from fhbuild.report.history_page import history_page
 from fhbuild.report.inputs import Contrast, ReportInput
 from fhbuild.report.links import INDEX, NO_LINKS, TRIAL_PAGES, Links, relative_url
 from fhbuild.report.notes import NOTES, measurement_notes
@@ -204,7 +206,8 @@ def overview(variants: Sequence[Variant]) -> Path:
     controls = {variant.control.id for variant in variants if variant.control}
     ordered = sorted(variants, key=lambda variant: variant.id not in controls)
     scores = {variant: read_candidate(variant.folder) for variant in ordered}
-    names = variant_names(ordered, {variant: scores[variant].label for variant in ordered})
+    labels, models = ({each: getattr(scores[each], key) for each in ordered} for key in ("label", "model"))
+    names = variant_names(ordered, labels, models)
     entrants = {
         variant: Entrant(scores[variant], names[variant], _links_to(variant, folder.path)) for variant in ordered
     }
@@ -215,3 +218,11 @@ def overview(variants: Sequence[Variant]) -> Path:
     )
     folder.drop_the_rest()
     return folder.path / INDEX
+
+
+def index(variants: Sequence[Variant]) -> Path:
+    """Draw the page of every run in the workspace of `variants`."""
+    out = variants[0].settings.out
+    page = history_page(read_history(out, variants), has_overview=(out / "overview" / INDEX).is_file())
+    ReportFolder(out, _machine_paths(variants)).write(INDEX, page_html(page))
+    return out / INDEX

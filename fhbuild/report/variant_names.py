@@ -128,16 +128,20 @@ def _label(variant: Variant) -> str:
 
 
 def variant_names(
-    variants: Sequence[Variant], labels: Mapping[Variant, str] | None = None
+    variants: Sequence[Variant],
+    labels: Mapping[Variant, str] | None = None,
+    models: Mapping[Variant, str | None] | None = None,
 ) -> dict[Variant, VariantName]:
     """Each variant's label, with every setting that sets it apart from the others. No two names are alike.
 
-    A harness's own keys are named only beside another variant of its label. `labels` are those of scored runs.
+    A harness's own keys are named only beside another variant of its label. `labels` and `models` are those
+    of scored runs: an imported one has no manifest to give them.
     """
     label = {variant: (labels or {}).get(variant) or _label(variant) for variant in variants}
     if len(variants) == 1:
         return {variant: VariantName(text) for variant, text in label.items()}
     values = {variant: _values(variant.manifest) for variant in variants}
+    values |= {each: {"provider.model": model} for each, model in (models or {}).items() if not each.manifest}
     built = [side for side in values.values() if side]
     conditions = [key for key in _telling(built) if not key.startswith("harness.")]
     names = {}

@@ -82,6 +82,16 @@ class Curve:
     y_end: str
 
 
+@frozen
+class Trend:
+    """Dots at even steps. Each one's `bar` is its height, and its text is shown on hover."""
+
+    title: str
+    dots: Sequence[Text]
+    start: str
+    end: str
+
+
 @frozen(kw_only=True)
 class Point:
     name: str
@@ -136,7 +146,7 @@ class SideBySide:
     right: Exchange | str
 
 
-Block = Table | Facts | Labels | Heading | Chart | Curve | Passage | Exchange | SideBySide
+Block = Table | Facts | Labels | Heading | Chart | Curve | Trend | Passage | Exchange | SideBySide
 
 
 @frozen

@@ -6,7 +6,7 @@ from urllib.parse import unquote, urlsplit
 
 from attrs import asdict, evolve
 
-from fhbuild.config.load import Loader
+from fhbuild.config.load import Loader, load
 from fhbuild.config.variants import variants_of
 from fhbuild.normalize import normalize
 from fhbuild.records.results import CANDIDATE, Cell
@@ -18,7 +18,7 @@ from fhbuild.report.standing import Standing
 from fhbuild.scoring.aggregate import aggregate
 from fhbuild.scoring.baselines import read_baselines
 from fhbuild.store.files import write_json
-from tests.scoring.runs import FRONTIER, Run
+from tests.scoring.runs import FRONTIER, Run, totals_of, write
 
 BASELINES = read_baselines(FRONTIER)
 UNSOLVED = "terminal-bench/kv-store-grpc"
@@ -102,6 +102,25 @@ def full_run(parent, passes=19):
     for index, task in enumerate(ordered):
         run.add(task, reward=int(index < passes), calls=[(300_000, 0, 9000), (900_000, 700_000, 20_000 + 500 * index)])
     return run
+
+
+def lite_job(folder, model):
+    """A Harbor job of four attempts at each of Lite's tasks."""
+    chance = random.Random(model)
+    for task in load(["evidence=job", "benchmark=frontier-v1.1-lite"], folder.parent)[0].benchmark.task_ids:
+        for attempt in range(4):
+            name, start = f"{task.partition('/')[2]}__{attempt}", f"2026-09-01T1{attempt}:00:00Z"
+            times = {"started_at": start, "finished_at": start.replace(":00:", f":{chance.randrange(10, 30)}:")}
+            result = {
+                "task_name": task,
+                "trial_name": name,
+                "agent_info": {"name": "acme", "model_info": {"name": model}},
+                "agent_result": totals_of([(1_000_000, chance.randrange(880_000, 960_000), 15_000)]),
+                "verifier_result": {"rewards": {"reward": int(chance.random() < 0.76)}},
+                "agent_execution": times,
+            }
+            write(folder / name / "result.json", result | times)
+    return folder
 
 
 def with_cells(candidate, label, cells, **more):

@@ -7,7 +7,7 @@ import pytest
 
 from fhbuild.config.load import Loader
 from fhbuild.config.variants import variants_of
-from fhbuild.report.publish import report
+from fhbuild.report import publish
 from tests.report.pages import Page, assert_links_resolve
 from tests.report.troubled import SECRET
 
@@ -104,6 +104,14 @@ def test_without_trial_pages_no_link_is_dead(troubled, tmp_path, monkeypatch):
     shutil.copytree(troubled.folder, tmp_path / "copy", ignore=shutil.ignore_patterns("report", ".state"))
     monkeypatch.chdir(tmp_path / "copy")
     [variant] = variants_of([*troubled.words, "harness.env.MODE=loop", "attempts=2"], Loader(tmp_path / "copy"))
-    page = Page(report(variant, with_trial_pages=False))
+    page = Page(publish.report(variant, with_trial_pages=False))
     assert not (page.path.parent / "trials").exists() and page.broken_links() == []
     assert page.row("tasks", "demo/mend")[1] == "failure"
+
+
+def test_the_workspace_s_index_links_every_run_and_draws_a_harness_over_time(troubled, monkeypatch):
+    monkeypatch.chdir(troubled.folder)
+    page = Page(publish.index(variants_of(troubled.words, Loader(troubled.folder))))
+    assert {f"{folder.name}/report/index.html" for folder in troubled.runs.values()} < set(page.links)
+    assert "MODE=crash" in page.rows["runs"][-1][0] and page.broken_links() == []
+    assert page.path.read_text().count("<circle") == 4 + 2  # Four have a pass rate, and two a cost per pass.

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from html import escape
+from itertools import pairwise
 from pathlib import Path
 
 from fhbuild.formatting import number, printable, readable, shortened
@@ -26,6 +27,7 @@ from fhbuild.report.view import (
     SideBySide,
     Table,
     Text,
+    Trend,
 )
 
 STYLESHEET = "page.css"
@@ -74,7 +76,9 @@ def _entry(entry: Entry) -> str:
 
 
 def _labels(labels: Sequence[Entry]) -> str:
-    return f'<ul class="labels">{"".join([f"<li>{_entry(each)}</li>" for each in labels])}</ul>' if labels else ""
+    if not labels:
+        return ""
+    return f'<ul class="labels">{"".join([f"<li>{_entry(each)}</li>" for each in labels])}</ul>'
 
 
 def _row(row: Row, classes: Sequence[str]) -> str:
@@ -101,6 +105,20 @@ def _curve(curve: Curve) -> str:
         f'<path d="M0 400{steps}V400" fill="#f47b3520"/>'
         f'<path d="M0 400{steps}" fill="none" stroke="#f47b35" stroke-width="2"/></svg>'
         f"<figcaption><span>0</span><span>{escaped(curve.x_end)}</span></figcaption></figure>"
+    )
+
+
+def _trend(trend: Trend) -> str:
+    step = 1 / max(1, len(trend.dots) - 1)
+    places = [(dot, f"{n * step:.2%}", f"{1 - dot.bar:.2%}") for n, dot in enumerate(trend.dots) if dot.bar is not None]
+    shapes = [f'<line x1="{x1}" y1="{y1}" x2="{x2}" y2="{y2}"/>' for (_, x1, y1), (_, x2, y2) in pairwise(places)]
+    for dot, x, y in places:
+        circle = f'<circle cx="{x}" cy="{y}" r="5"><title>{escaped(dot.text)}</title></circle>'
+        shapes.append(f'<a href="{escaped(dot.href)}">{circle}</a>' if dot.href else circle)
+    return (
+        f'<figure class="trend"><figcaption>{escaped(trend.title)}</figcaption>'
+        f'<svg class="curve" role="img" aria-label="{escaped(trend.title)}">{"".join(shapes)}</svg>'
+        f"<figcaption><span>{escaped(trend.start)}</span><span>{escaped(trend.end)}</span></figcaption></figure>"
     )
 
 
@@ -156,6 +174,8 @@ def _block(block: Block) -> str:
             return f"<h3{_class('major' if block.is_major else '')}>{escaped(block.text)}</h3>"
         case Curve():
             return _curve(block)
+        case Trend():
+            return _trend(block)
         case Chart():
             return f'<figure class="scroll" tabindex="0">{chart_svg(block)}</figure>'
         case SideBySide():

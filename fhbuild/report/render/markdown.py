@@ -61,7 +61,7 @@ def _block(block: Block) -> str:
             return f"### {escaped(text)}"
         case Chart():
             return f"![Pass rate against cost]({block.name}.svg)"
-    raise TypeError(f"{type(block).__name__} belongs to a trial's page, which has no Markdown form")
+    raise TypeError(f"{type(block).__name__} belongs to a page that has no Markdown form")
 
 
 def page_markdown(page: Page) -> str:
