@@ -10,6 +10,7 @@ from fhbuild.records.ledger import ForeignProtocol
 
 MAX_UNREAD_BYTES = 64 << 20
 """A harness that leaves more than this of a reply unread is cut off."""
+_KEY_PARAMETERS = ("key", "api_key", "api-key")
 _UNTRANSLATED_HEADERS = ("anthropic-", "openai-", "x-goog-", "content-type", "accept")
 
 
@@ -31,7 +32,9 @@ class Caller:
 
     @property
     def query(self) -> str:
-        return self.http.rel_url.raw_query_string
+        """Without a key, which would be the stub, or one that an agent made up."""
+        parts = self.http.rel_url.raw_query_string.split("&")
+        return "&".join(part for part in parts if part.partition("=")[0].lower() not in _KEY_PARAMETERS)
 
 
 class Outlet:

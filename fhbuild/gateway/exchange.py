@@ -65,7 +65,7 @@ class Exchange:
                 return await (self._relay(reply) if reply.status < 300 else self._relay_error(reply))
         except (aiohttp.ClientError, OSError) as error:
             problem = self.errors.text(f"the provider was not reached ({_described(error)})")
-            self.end("cut" if isinstance(error, aiohttp.SocketTimeoutError) else "rejected", problem, "passing")
+            self.end("rejected", problem, "passing")
             return error_response(502, problem)
         except ValueError as error:  # A header that HTTP cannot carry.
             problem = self.errors.text(f"the call cannot be sent ({error})")
@@ -129,10 +129,12 @@ class Exchange:
             self.end("rejected" if is_empty else "cut", problem, self._fault(200, meter.error))
         elif is_empty and is_refusal(start):
             self.end("rejected", f"HTTP {self._status}: {start}", self._fault(200, start))
+        elif is_empty and meter.complete and not meter.stop:
+            self.end("cut", f"the reply had no content, ending or usage: {start}", "passing")
         elif meter.complete and not break_off:
             self.end("served")
         else:
-            self.end("cut", break_off or f"the reply ended before it was complete {start}", "passing")
+            self.end("cut", break_off or f"the reply ended before it was complete: {start}".rstrip(": "), "passing")
 
     async def _relay_error(self, reply: Reply) -> web.Response:
         body = bytearray()

@@ -22,11 +22,13 @@ _NO_MONEY = (
     r"insufficient (\w+ )?(balance|credits?|funds?|quota)|(credit|account) balance|balance (is )?(too low|depleted)"
     r"|(out of|no|not enough|more|purchase|add|buy) (\w+ )?(credits?|funds|balance)|credits? (\w+ ){0,2}exhausted"
     r"|(spend(ing)?|billing|credit|usage|key|cost|monthly) (hard )?(limit|cap)s?\b|exceeded (your )?current quota"
-    r"|billing (error|not active)|payment required|arrear|overdue|good standing|\btop[ -]?up\b|recharge|can only afford"
+    r"|billing (error|not active)|payment required|arrear|overdue|good standing|\btop[ -]?up\b|recharge"
     r"|budget (\w+ ){0,2}(exceeded|exhausted|reached)|(exceeded|over|out of) (\w+ )?budget|budget limit"
     r"|(account|organi[sz]ation|workspace|project|team) (\S+ ){0,3}(suspended|deactivated|disabled|blocked|not active"
     r"|flagged|banned|locked|frozen|paused|closed)|access (was )?terminated|余额|欠费|充值|额度"
 )
+_TOO_DEAR = r"fewer max tokens|can only afford"
+"""There is money left, for a request with a smaller cap."""
 _ABOUT_MONEY = (
     r"\b(credits?|balance|billing|payments?|funds|quotas?|spend(ing)?|subscription|invoices?|wallet|prepaid|unpaid"
     r"|allowance|(free|your) (trial|tier|plan)|(monthly|daily|weekly|your) budget)\b"
@@ -97,6 +99,8 @@ class ProviderError:
         is_busy = status in (408, 409, 423, 424, 425, 429, 498, 499) or (status >= 500 and status != 501)
         if 300 <= status < 400:
             return "lasting"
+        if says(_TOO_DEAR):
+            return "denied"
         if says(_NO_MONEY) or says(_BAD_KEY):
             return "passing" if has_retry_after or says(_WAIT_A_LITTLE) else "lasting"
         is_temporary = has_retry_after or says(_TEMPORARY) or says(_WAIT_A_LITTLE)

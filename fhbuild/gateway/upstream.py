@@ -17,8 +17,8 @@ from fhbuild.records.tries import Observation
 
 Headers = list[tuple[str, str]]
 
-# Moonshot lets an unstreamed call stay silent for 900 s.
-TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=30, sock_read=1200)
+TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=30)
+"""None on reading: `health` judges a silence, and does not take keep-alives for life."""
 ONE_HOP_HEADERS = {
     *("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "expect", "host"),
     *("proxy-authorization", "proxy-connection", "content-length", "content-encoding", "accept-encoding"),

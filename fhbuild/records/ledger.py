@@ -16,7 +16,7 @@ Outcome = Literal["pending", "served", "cut", "rejected", "refused"]
 failed in the stream. rejected: the provider said no, or was not reached. refused: the gateway said no."""
 Fault = Literal["lasting", "passing", "denied", "overflow", "moderation", "request"]
 """Why a call failed. The provider's side: lasting (money, the key or the model is gone), passing (overload, a rate
-limit or a broken line) and denied (forbidden, for no reason that we know). The request's side: overflow (too long),
+limit or a broken line) and denied (this one request, perhaps for money). The request's side: overflow (too long),
 moderation (its content) and request (anything else about it)."""
 
 

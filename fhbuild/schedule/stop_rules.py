@@ -77,7 +77,9 @@ class StopRules:
         failed_at = self._outages[provider]
         failed_at.setdefault(trial.task.id, time.monotonic())
         has_lasted = time.monotonic() - min(failed_at.values()) >= provider.outage_seconds
-        was_never_reached = all(each.outcome != "cut" and each.status is None for each in filed.calls)
+        was_never_reached = all(
+            each.refusal or (each.outcome == "rejected" and not each.status) for each in filed.calls
+        )
         is_down = len(failed_at) >= TROUBLED_TASKS and (has_lasted or was_never_reached)
         if is_down or any(each.fault == "lasting" for each in filed.calls):
             self._reasons.setdefault(provider, f"{provider.name} is not serving calls: {filed.cause}")

@@ -13,6 +13,7 @@ LASTING = wordings.NO_MONEY + wordings.BAD_KEY + wordings.NO_MODEL
 KINDS = {
     "lasting": LASTING,
     "passing": wordings.TEMPORARY,
+    "denied": wordings.DENIED,
     "overflow": wordings.OVERFLOW,
     "moderation": wordings.MODERATION,
     "request": wordings.BAD_REQUEST,
@@ -81,4 +82,4 @@ JSON = st.recursive(
 
 @given(st.integers(200, 599), JSON)
 def test_any_error_has_a_fault(status, error):
-    assert fault(status, error) in {*KINDS, "denied"}
+    assert fault(status, error) in KINDS

@@ -31,7 +31,7 @@ def test_only_the_key_is_changed_on_the_way_up(rig, provider):
     raw = '{ "model":"kimi-k3",\n"messages":[{"role":"user","content":"café"}], "prompt_cache_key":"k" }'.encode()
     headers = {"x-api-key": rig.env["FH_API_KEY"], "x-session-affinity": "s1", "Accept-Encoding": "gzip, zstd"}
 
-    rig.ask("messages", path="/v1/messages?beta=true&x=%2F", raw=raw, headers=headers)
+    rig.ask("messages", path="/v1/messages?beta=true&api_key=bad&x=%2F", raw=raw, headers=headers)
 
     [request] = provider.requests
     assert (request.path, request.raw) == ("/v1/messages?beta=true&x=%2F", raw)

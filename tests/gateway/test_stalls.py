@@ -62,10 +62,12 @@ def test_a_late_unstreamed_answer_is_a_stall_unless_the_model_was_writing(rig, p
 @pytest.mark.parametrize("ending", [sse(END, "[DONE]"), sse({"error": {"code": 402}}), []])
 def test_what_becomes_of_a_call_after_an_ordinary_timeout_is_nothing_to_the_agent(rig, provider, go_on, ending):
     provider.reply = lambda request: Raw([go_on.wait, *ending])
+    began = time.monotonic()
     with rig.open(stream=True):
         end_agent(rig, timed_out=True)
-    rig.gateway.relay.begin_agent_phase(0.02)
-    threading.Timer(0.1, go_on.set).start()
+    longer_than_the_agent_waited = time.monotonic() - began + 0.02
+    rig.gateway.relay.begin_agent_phase(2 * longer_than_the_agent_waited)
+    threading.Timer(longer_than_the_agent_waited, go_on.set).start()
     rig.end()
 
     assert rig.aborts == []

@@ -174,6 +174,7 @@ def test_codex_claude_code_and_gemini_cli_pass_on_chat_alone(project, request, r
     install()
     request.addfinalizer(lambda: shutil.rmtree(project.folder / "runs/.state/checkpoints", ignore_errors=True))
     words = ["harness=codex,claude-code,gemini-cli", "tasks.only=[starter/fix-median]", "provider=baseten"]
+    project.env["BASETEN_API_KEY"] = KEY
     with ExitStack() as stack:
         if runtime == "docker":
             docker = request.getfixturevalue("engine")
@@ -182,7 +183,7 @@ def test_codex_claude_code_and_gemini_cli_pass_on_chat_alone(project, request, r
             project.run("checkpoint", *words)
             stack.enter_context(docker.inside())
         provider = stack.enter_context(Provider(usage=distinct_usage, reply=only_chat))
-        project.run("trials", *words, f"provider.base_url={provider.base_url}", env={"BASETEN_API_KEY": provider.key})
+        project.run("trials", *words, f"provider.base_url={provider.base_url}")
 
     trials = sorted(project.folder.glob("runs/*/trials/*"))
     assert [json.loads((trial / "trial.json").read_text())["status"] for trial in trials] == ["success"] * 3

@@ -22,6 +22,7 @@ PASSING = [
     ("chat", error_reply(429, "rate_limit_reached_error")),
     ("chat", error_reply(500)),
     ("chat", error_reply(403)),
+    ("chat", Raw([b'{"error": {"message": "Later."}}'], 402, "application/json", {"Retry-After": "120"})),
     ("chat", Raw([b"<html>Gateway Timeout</html>"], 504, "text/html")),
     ("chat", Raw(sse({"choices": [{"finish_reason": "error"}], "error": {"code": 502}}, "[DONE]"))),
     ("responses", Raw(sse({"type": "error", "code": "server_error"}))),
@@ -64,6 +65,17 @@ def test_the_harness_s_own_mistake_is_no_abort(rig, provider, reply):
     rig.ask(stream=True)
     rig.end()
     assert (rig.calls[0].outcome, rig.aborts) == ("rejected", [])
+    assert [(seen.kind, seen.detail) for seen in rig.gateway.observations] == [("rejection", rig.calls[0].error)]
+
+
+@pytest.mark.parametrize(
+    "reply", [Raw(sse("[DONE]")), Raw([b'{"choices": []}'], content_type="application/json"), Raw([b"<html>Sign in"])]
+)
+def test_a_reply_with_nothing_in_it_is_the_provider_s_failure(rig, provider, reply):
+    provider.reply = lambda request: reply
+    rig.ask(stream=True)
+    rig.end()
+    assert (rig.calls[0].outcome, rig.abort_kinds) == ("cut", ["provider"])
 
 
 def test_an_unreachable_provider_aborts_after_the_outage_limit(tmp_path):

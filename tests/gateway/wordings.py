@@ -12,7 +12,6 @@ NO_MONEY = [
     (429, "余额不足或无可用资源包"),
     (400, "Access denied, please make sure your account is in good standing."),
     (403, "Key limit exceeded (total limit). Manage it using https://openrouter.ai/settings/keys"),
-    (402, "This request requires more credits, or fewer max_tokens. You can only afford 61586."),
     (429, "Your team 3b1c has either used all available credits or reached its monthly spending limit."),
     (400, "Budget has been exceeded! Current cost: 10.2, Max budget: 10.0"),
     (412, "Account acme is suspended, possibly due to reaching the monthly spending limit."),
@@ -43,6 +42,10 @@ TEMPORARY = [
     (503, "The model is overloaded. Please try again later."),
     (400, "The model is temporarily unavailable."),
     (529, "Overloaded"),
+]
+DENIED = [
+    (402, "This request requires more credits, or fewer max_tokens. You can only afford 61586."),
+    (403, "Forbidden"),
 ]
 OVERFLOW = [
     (400, "prompt is too long: 213462 tokens > 200000 maximum"),
