@@ -25,6 +25,18 @@ def offer(name, *required, **types):
     return {"name": name, "parameters": {"properties": properties, "required": list(required)}}
 
 
+def reply(rehearsal, shown, tools=None):
+    body = {"model": "m", "messages": [{"role": "user", "content": shown}]}
+    return json.loads(
+        b"".join(rehearsal.answer("chat", body, [offer("bash", "command")] if tools is None else tools)[1])
+    )
+
+
+def calls_of(replied):
+    functions = (call["function"] for call in replied["choices"][0]["message"].get("tool_calls") or ())
+    return [(function["name"], json.loads(function["arguments"])) for function in functions]
+
+
 def test_every_protocol_plays_the_same_turns_at_the_same_cost(tmp_path):
     played = set()
     for protocol in PATHS:
@@ -128,13 +140,6 @@ def test_the_starter_tasks_cost_what_they_did_in_the_first_release():
     assert reply(rehearsal, "Solve it.")["usage"]["completion_tokens"] == 153
 
 
-def reply(rehearsal, shown, tools=None):
-    body = {"model": "m", "messages": [{"role": "user", "content": shown}]}
-    return json.loads(
-        b"".join(rehearsal.answer("chat", body, [offer("bash", "command")] if tools is None else tools)[1])
-    )
-
-
 @pytest.mark.parametrize(
     ("requests", "told"),
     [
@@ -163,8 +168,7 @@ def test_each_step_is_played_its_own_solution_or_else_the_tasks(tmp_path):
     rehearsal, played = Rehearsal(tmp_path), []
 
     for _ in range(3):
-        [call] = reply(rehearsal, "Solve it.")["choices"][0]["message"]["tool_calls"]
-        played.append(call["function"]["name"])
+        played += [name for name, _ in calls_of(reply(rehearsal, "Solve it."))]
         rehearsal.end_agent_phase()
 
     assert played == ["steps/b", ".", "steps/c"]
@@ -172,12 +176,10 @@ def test_each_step_is_played_its_own_solution_or_else_the_tasks(tmp_path):
 
 def test_a_script_calls_its_tools_offered_or_not_and_side_calls_skip_nothing(tmp_path):
     steps = [{"tool": "http_request", "arguments": {"url": "u"}}, {"tool": "shell", "arguments": {"command": "ls"}}]
-    with running(solution(tmp_path, rehearsal_json=b"\xef\xbb\xbf" + json.dumps(steps).encode())) as rig:
-        rig.ask(tools=[])
-        for _ in range(3):
-            rig.ask("responses", tools=[offer("exec_command", "cmd")])
+    rehearsal = Rehearsal(solution(tmp_path, rehearsal_json=b"\xef\xbb\xbf" + json.dumps(steps).encode()))
 
-    called = [[(tool.name, json.loads(tool.arguments)) for tool in call.tool_calls] for call in rig.calls]
+    called = [calls_of(reply(rehearsal, "Solve it.", tools)) for tools in [[], *[[offer("exec_command", "cmd")]] * 3]]
+
     assert called == [[], [("http_request", {"url": "u"})], [("exec_command", {"cmd": "ls"})], []]
 
 
@@ -192,16 +194,14 @@ def test_a_harness_with_other_tools_altogether_is_played_solve_sh(tmp_path):
 @pytest.mark.parametrize(
     ("asks_again", "ending"),
     [
-        ({"messages": [{"content": "To finish, run `echo ALL_DONE`."}]}, ("bash", {"command": "echo ALL_DONE"})),
-        ({"tools": [offer("bash", "command"), offer("finish", "message")]}, ("finish", {"message": "rehearsal"})),
+        (["To finish, run `echo ALL_DONE`."], ("bash", {"command": "echo ALL_DONE"})),
+        (["Go on.", [offer("bash", "command"), offer("finish", "message")]], ("finish", {"message": "rehearsal"})),
     ],
 )
 def test_a_harness_that_plain_words_do_not_end_is_ended_its_own_way(tmp_path, asks_again, ending):
-    with running(tmp_path) as rig:
-        for _ in range(2):
-            rig.ask(**asks_again)
+    rehearsal = Rehearsal(tmp_path)
 
-    assert [(tool.name, json.loads(tool.arguments)) for call in rig.calls for tool in call.tool_calls] == [ending]
+    assert [calls_of(reply(rehearsal, *asks_again)) for _ in range(2)] == [[], [ending]]
 
 
 @pytest.mark.parametrize(
