@@ -1,0 +1,3 @@
+"""Shadows the standard module."""
+
+SHADOWS = True

@@ -1,0 +1,2 @@
+FROM local/clients:1
+WORKDIR /app

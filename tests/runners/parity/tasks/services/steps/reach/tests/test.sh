@@ -1,0 +1,3 @@
+#!/bin/bash
+check first-step '[ "$(cat steps)" = reach ]'
+grade
