@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import commands, gateway, harbor_peer, scheduler
+from benchmarks import commands, download, gateway, harbor_peer, scheduler, transcripts
 from benchmarks.timing import ROOT
 from fhbuild.store.files import remove_tree
 from fhbuild.worker.main import hardware
@@ -21,6 +21,9 @@ BENCHMARKS = {
     "idle": commands.idle,
     "scheduler": lambda folder: scheduler.measure(folder).items(),
     "gateway": lambda folder: gateway.measure().items(),
+    "download": lambda folder: download.measure(folder).items(),
+    "transcripts": lambda folder: transcripts.measure(folder).items(),
+    "first": commands.first,
     "sweep": commands.sweep,
     "large": commands.large,
 }

@@ -2,16 +2,18 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.inputs import finished_sweep, upstream_run, workspace
-from benchmarks.timing import command, once, timed
+from benchmarks.timing import ROOT, command, once, timed
 from fhbuild.store.files import remove_tree
 from tests import tiny
 from tests.conftest import Project
 
 Rows = Iterator[tuple[str, object]]
+RELEASED = "10f42d6"
 DOORS = ("fhbuild", "doit", "api")
 
 
@@ -48,7 +50,27 @@ def idle(folder: Path) -> Rows:
     tiny.write_harness(Project(folder), "twin")
     once(command("fhbuild", "compare", *words, *others["compare"]), folder)
     for target in ("manifest", "plan", "status", "normalize", "compare", "export", "verify", "review", "prune"):
-        yield target, timed(command("fhbuild", target, *words, *others.get(target, [])), folder, runs=5)
+        yield target, timed(command("fhbuild", target, *words, *others.get(target, [])), folder, runs=3)
+    once(command("fhbuild", "check", *words), folder)
+    yield from _lookups(folder, words, runs=3, check=words, init=[])
+
+
+def _lookups(folder: Path, words: list[str], *, runs: int, **more: list[str]) -> Rows:
+    """The targets that read what is there, each through every door."""
+    for target, own in {"plan": words, "ls": [], "results": [], "logs": words, "explain": words, **more}.items():
+        yield target, "; ".join(f"{door} {timed(command(door, target, *own), folder, runs=runs)}" for door in DOORS)
+
+
+def first(folder: Path) -> Rows:
+    """Beside the first release, on evidence that both can use in full: it kept no transcripts."""
+    os.chdir(folder)
+    words = finished_sweep(folder, 22, 5, 62, 4, "transcripts=false")
+    (folder / "released").mkdir()
+    once(["sh", "-c", f"git -C '{ROOT}' archive {RELEASED} fhbuild conf | tar -x -C released"], folder)
+    once(["cp", "-al", "runs", "for-the-release"], folder)
+    code = "import sys; sys.path[0] = 'released'; from fhbuild.build.cli import main; sys.exit(main())"
+    yield "today", timed(command("fhbuild", "report", *words), folder, runs=1)
+    yield RELEASED, timed([sys.executable, "-c", code, "report", *words, "out=for-the-release"], folder, runs=1)
 
 
 def sweep(folder: Path) -> Rows:
@@ -58,10 +80,10 @@ def sweep(folder: Path) -> Rows:
     trial = min(folder.glob("runs/*/trials/tiny-t07@2"))
     for door in DOORS:
         report = command(door, "report", *words)
-        yield f"plan, {door}", timed(command(door, "plan", *words), folder, runs=5)
-        yield f"nothing to do, {door}", timed(report, folder, runs=5)
-        rerun = timed(report, folder, runs=5, before=lambda: shutil.rmtree(trial))
+        yield f"nothing to do, {door}", timed(report, folder, runs=3)
+        rerun = timed(report, folder, runs=3, before=lambda: shutil.rmtree(trial))
         yield f"one trial rerun, to a fresh overview, {door}", rerun
+    yield from _lookups(folder, words, runs=1)
 
 
 def large(folder: Path) -> Rows:

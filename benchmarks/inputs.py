@@ -75,12 +75,12 @@ def upstream_run(folder: Path, trials: int, *, calls: int = 60, log_bytes: int =
     return ["evidence=evidence", "benchmark.definition=benchmark.json"]
 
 
-def finished_sweep(folder: Path, harnesses: int, models: int, tasks: int, attempts: int) -> list[str]:
+def finished_sweep(folder: Path, harnesses: int, models: int, tasks: int, attempts: int, *seeding: str) -> list[str]:
     """One real pass and one real failure, filed under every trial's key. Call it with `folder` as the cwd."""
     project = Project(folder)
     seed = workspace(folder, tasks)
     tiny.write_task(project, "t00", "true")
-    once(command("fhbuild", "trials", *seed, "tasks.limit=2", "harness.env.CALLS='20'", "out=seed"), folder)
+    once(command("fhbuild", "trials", *seed, "tasks.limit=2", "harness.env.CALLS='20'", "out=seed", *seeding), folder)
     failure, success = sorted(folder.glob("seed/*/trials/*"))
     names, model_names = [f"harness-{n}" for n in range(harnesses)], [f"model-{n}" for n in range(models)]
     for name in names:

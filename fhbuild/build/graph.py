@@ -108,7 +108,8 @@ def stage_tasks(session: Session, targets: Sequence[str], after: Sequence[str] =
     )
     pages = {"_overview": steps.overview} if len(variants) > 1 else {}
     pages |= {f"_report:{variant.id}": steps.report(variant) for variant in variants}
-    yield from _batch(session, "_reports", pages, "_scores")
+    yield from _batch(session, "_pages", pages, "_scores")
+    yield task("_reports", steps.index.run, after=["_pages"], uptodate=[steps.index.is_up_to_date])
 
     for name, last in zip(WHY, ("_checkpoints", "_trials", "_scores", "_reports"), strict=True):
         yield task(name, after=[last], uptodate=[StageCheck(session, name)])

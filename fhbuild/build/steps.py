@@ -171,3 +171,22 @@ class Steps:
             action=lambda: resolve_name("fhbuild.report.publish:overview")(variants),
             trials=sum(map(_size, variants)) // 50,  # It reads only the scores.
         )
+
+    @cached_property
+    def index(self) -> Step:
+        """The page of all the workspace's runs."""
+        out = self._settings.out
+
+        def runs() -> list[object]:
+            folders = sorted(out.glob("*-*/"))
+            paths = (folder / name for folder in folders for name in (RUN, SCORES[0], "report/index.html"))
+            return [[folder.name for folder in folders], fingerprint(paths)]
+
+        return Step(
+            name="index",
+            state=self._state,
+            inputs=lambda: {"runs": runs()},
+            outputs=lambda: [out / "index.html"],
+            action=lambda: resolve_name("fhbuild.report.publish:index")(self._agenda.variants),
+            trials=0,
+        )

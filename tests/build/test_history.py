@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 import subprocess
 
 import pytest
@@ -38,6 +39,14 @@ def test_ls_shows_the_choices_and_each_run_with_its_commit_settings_and_score(wo
     assert sorted((run["commit"], run["is_dirty"]) for run in runs) == [
         (workspace.commit, each) for each in (False, False, True)
     ]
+
+
+def test_the_index_links_every_run_that_has_a_report(workspace):
+    links = re.findall(r'href="([^"]+/report/index.html)"', (workspace.folder / "runs/index.html").read_text())
+    reports = {
+        str(path.relative_to(workspace.folder / "runs")) for path in workspace.folder.glob("runs/*/report/index.html")
+    }
+    assert set(links) == reports and len(reports) == 2
 
 
 def test_results_has_each_distinct_trial_once_with_its_settings(workspace, monkeypatch):

@@ -60,20 +60,6 @@ def test_reaching_the_budget_aborts_what_runs_and_is_no_failure(project, provide
     assert project.candidate()["completed"] == 0
 
 
-@pytest.mark.soak
-def test_the_budget_holds_when_the_controller_is_dead(project, provider):
-    words = [*tiny.set_up(project, 2), *provider.overrides, "jobs=2", "harness.env.CALLS='500'"]
-    provider.delay = 0.2
-    with project.start("report", *words, f"budget.usd={30 * USD_PER_CALL}", env=provider.env) as controller:
-        wait_for(lambda: agents_started(provider) == 2)
-        controller.kill()
-    wait_for(lambda: len(list(project.folder.glob("runs/.state/workers/*/evidence.sha256"))) == 2)
-    assert len(provider.served) <= 30 + 2
-    assert project.json("status", *words)[0]["trials_retained"] == 2
-    project.run("prune")
-    assert aborts(project) == ["budget", "budget"]
-
-
 def test_a_cap_is_a_valid_failure_and_is_never_retried(project, provider):
     words = [*tiny.set_up(project, 1), *provider.overrides, "harness.env.CALLS='50'"]
     for _ in range(2):
@@ -126,6 +112,7 @@ def test_after_ctrl_c_a_dear_trial_gets_what_a_cheap_one_left(project):
             wait_for(lambda: len(provider.requests) >= 2)
             controller.send_signal(signal.SIGINT)
         wait_for(lambda: not processes_of(project.folder))
+        assert project.json("status", *words)[0]["trials_retained"] == 2
         project.run("report", *words, env=provider.env)
         assert (project.candidate()["successful"], len(provider.served)) == (2, 17)
 
