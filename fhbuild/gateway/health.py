@@ -1,6 +1,5 @@
 """Judges the provider over a whole try, so that its trouble is never scored as a lost task."""
 
-import math
 import time
 from collections.abc import Collection
 
@@ -25,14 +24,14 @@ class Wait:
     has_content: bool = False
     is_abandoned: bool = False
     """The harness has hung up."""
-    counts_until: float = math.inf
-    """What happens to the call after this moment is nothing to the agent."""
+    final_silence: float | None = None
+    """Set when the agent ends, if whatever then becomes of the call is nothing to it."""
 
 
 class Health:
     def __init__(self, outage_seconds: float) -> None:
         self.stall_seconds = self._outage_seconds = outage_seconds
-        self._content_at = 0.0
+        self._content_at = self._agent_ended_at = 0.0
         self._failing_since: float | None = None
         self._longest_outage = 0.0
         self._failed: Call | None = None
@@ -61,9 +60,11 @@ class Health:
         return _blame(f"the provider sent no content for {silence:.0f} s, which is over {limit}")
 
     def _silence(self, wait: Wait) -> float:
+        if wait.final_silence is not None:
+            return wait.final_silence
         if wait.is_abandoned and self._content_at > wait.since:
             return 0.0  # The harness asked again, and was answered.
-        return min(time.monotonic(), wait.counts_until) - max(wait.since, self._content_at)
+        return time.monotonic() - max(wait.since, self._content_at)
 
     def observe(self, call: Call, wait: Wait) -> Abort | None:
         """Judge a call that has ended."""
@@ -71,7 +72,7 @@ class Health:
         written = (call.usage and call.usage.output_tokens) or 0
         was_writing = written >= max(LONG_ANSWER_TOKENS, SLOWEST_TOKENS_A_SECOND * (call.seconds or 0))
         stall = None if was_writing else self.stall_of(wait, is_last_look=True)
-        if now > wait.counts_until:
+        if wait.final_silence is not None:
             return stall
         if call.fault == "lasting":
             return _blame(f"the provider refused the call: {call.error}")
@@ -94,13 +95,18 @@ class Health:
 
     def end_agent_phase(self, waits: Collection[Wait], *, timed_out: bool) -> None:
         """A call that the harness gave up on is still judged by how it ends; one that the time limit cut is not."""
-        now = time.monotonic()
+        self._agent_ended_at = time.monotonic()
         for wait in waits:
             was_awaited = self._silence(wait) >= NOTICED_WAIT_SECONDS
             if timed_out or not was_awaited:
-                wait.counts_until = min(wait.counts_until, now)
+                wait.final_silence = self._silence(wait)
             if wait.since > self._failed_at and (wait.has_content or (timed_out and was_awaited)):
                 self._failed = None
+
+    def may_yet_stall(self, wait: Wait) -> bool:
+        """Whether the harness gave up on a silence that goes on, and is too short so far to be a stall."""
+        is_unbroken = wait.final_silence is None and max(wait.since, self._content_at) < self._agent_ended_at
+        return is_unbroken and self._silence(wait) < self.stall_seconds
 
     def verdict(self, *, timed_out: bool) -> Abort | Observation | None:
         """What the way in which the agent ended says of the try."""

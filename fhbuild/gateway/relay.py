@@ -104,6 +104,8 @@ class Relay:
         ran_its_course = not self._aborted and self._phase() != "agent"
         if ran_its_course and self._handlers:
             await asyncio.wait(self._handlers, timeout=DRAIN_SECONDS)
+            while not self._aborted and any(self._health.may_yet_stall(exchange.wait) for exchange in self._open):
+                await asyncio.wait(self._handlers, timeout=SLOWEST_WATCH_SECONDS)
         for exchange in list(self._open):
             exchange.end("cut", "the trial ended first")
         tasks = [*self._handlers, *filter(None, [self._watcher])]

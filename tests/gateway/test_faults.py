@@ -45,8 +45,14 @@ def test_money_and_a_lost_model_are_the_provider_s_under_any_status():
     assert [case for case in cases if fault(case[0], SHAPES[0](case[1])) != "lasting"] == []
 
 
+def test_an_unknown_refusal_about_the_account_or_the_model_alone_is_the_provider_s():
+    assert {fault(400, SHAPES[0](text)) for text in wordings.UNHEARD_OF} == {"lasting"}
+
+
 def test_the_agent_s_own_words_in_an_error_decide_nothing():
-    texts = [text for known in KINDS.values() for _, text in known] + ["billing", "model_not_found"]
+    texts = (
+        [text for known in KINDS.values() for _, text in known] + wordings.UNHEARD_OF + ["billing", "model_not_found"]
+    )
     cases = [(echo, text) for echo in wordings.ECHOES for text in texts]
     assert [(echo, text) for echo, text in cases if fault(400, SHAPES[0](echo.format(text)), text) != "request"] == []
     returned = {"detail": [{"msg": "Field required", "input": {"message": "Insufficient Balance"}}]}

@@ -73,6 +73,23 @@ def test_what_becomes_of_a_call_after_an_ordinary_timeout_is_nothing_to_the_agen
     assert rig.aborts == []
 
 
+@pytest.mark.parametrize("is_answered", [False, True])
+def test_a_silence_that_the_harness_gave_up_on_is_seen_out(rig, provider, go_on, monkeypatch, is_answered):
+    monkeypatch.setattr("fhbuild.gateway.relay.DRAIN_SECONDS", 0.01)
+    monkeypatch.setattr("fhbuild.gateway.relay.SLOWEST_WATCH_SECONDS", 0.01)
+    monkeypatch.setattr("fhbuild.gateway.health.NOTICED_WAIT_SECONDS", 0)
+    provider.reply = lambda request: Raw([go_on.wait, *sse(END, "[DONE]")])
+    rig.open(stream=True).close()
+    end_agent(rig, timed_out=False)
+    if is_answered:
+        threading.Timer(0.1, go_on.set).start()
+    else:
+        rig.gateway.relay.begin_agent_phase(0.4)
+    rig.end()
+
+    assert (rig.calls[0].outcome, rig.abort_kinds) == (("served", []) if is_answered else ("cut", ["provider"]))
+
+
 def test_a_call_that_the_harness_gave_up_and_repeated_is_forgotten(provider, go_on, tmp_path):
     provider.reply = lambda request: Raw([go_on.wait]) if request.number == 1 else None
     with running(tmp_path, provider.base_url) as rig:

@@ -66,11 +66,21 @@ MODERATION = [
 BAD_REQUEST = [
     (400, "thinking.budget_tokens: Input should be greater than or equal to 1024"),
     (400, "Unsupported parameter: 'temperature' is not supported with this model."),
+    (400, "invalid top_p: only 0.95 is allowed for this model"),
     (400, "This model does not support assistant message prefill."),
     (404, "Previous response with id 'resp_1' not found."),
     (404, "No endpoints found that support image input"),
     (500, "Failed to parse tool call arguments as JSON"),
     (400, "Timeout while downloading the image."),
 ]
+UNHEARD_OF = [
+    "Your card was declined.",
+    "You have hit your weekly limit. It resets on Monday.",
+    "This key has reached its $20.",
+    "Saldo insuficiente",
+    "The model was shut down on 1 January.",
+    "Deployment is deactivated",
+]
+"""Made up: they have none of the known phrases."""
 ECHOES = ["Invalid value: '{}'. Supported values are: 'text'.", "messages.3.content: {}", "Unknown tool {}", 'at "{}"']
 """How a provider complains of a part of the request."""
