@@ -121,7 +121,8 @@ def _rulings(section: BenchmarkSection, project: Path, task_ids: tuple[str, ...]
     spellings = {spelling.lower(): name for name in task_ids for spelling in (name.rpartition("/")[2], name)}
     for ruling in rulings:
         if ruling.task.lower() not in spellings and "/" not in ruling.task:
-            raise ConfigError(f"{path}: {ruling.task!r} is no task of the benchmark; {nearest(ruling.task, task_ids)}")
+            advice = nearest(ruling.task, (name.rpartition("/")[2] for name in task_ids))
+            raise ConfigError(f"{path}: {ruling.task[:80]!r} is no task of the benchmark; {advice}")
     spelled = {evolve(ruling, task=spellings.get(ruling.task.lower(), ruling.task)) for ruling in rulings}
     return tuple(sorted(spelled, key=repr))
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Collection, Iterator
 from itertools import dropwhile
 
@@ -19,6 +20,7 @@ def read_table(content: str, required: Collection[str], numbers: Collection[str]
 
     Rows above that one, and rows that start with #, are comments. The columns in `numbers` are read as such.
     """
+    content = unicodedata.normalize("NFKC", content)
     for separator in _SEPARATORS:
         rows = dropwhile(lambda row: not set(required) <= set(map(_column, row[1])), _rows(content, separator))
         if header := next(rows, None):
@@ -38,7 +40,7 @@ def _rows(content: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(content), delimiter=separator, skipinitialspace=True)
     for row in reader:
         values = [value.strip() for value in row]
-        if any(values) and not values[0].startswith("#"):
+        if any(values) and not values[0].startswith(("#", "```")):
             yield reader.line_num, values
 
 
@@ -53,7 +55,8 @@ def _with_numbers(records: list[Json], numbers: Collection[str], separator: str)
     marks = {_decimal_mark(value) for value in texts} - {None}
     if len(marks) > 1:
         raise ValueError("some numbers have a decimal point and some a decimal comma; use one of them")
-    mark = marks.pop() if marks else "." if separator == "," else None
+    is_plain = separator == "," and not any("," in value for value in texts)
+    mark = marks.pop() if marks else "." if is_plain else None
     for record in records:
         for name in record.keys() & numbers:
             try:
@@ -79,9 +82,11 @@ def _number(value: str, mark: str | None) -> float | None:
     found = _NUMBER.fullmatch(" ".join(value.split()))
     if found is None or (mark is None and re.search("[.,]", value)):
         raise ValueError
-    digits = re.sub("[ ']", "", found["digits"])
-    plain = digits.replace(".", "").replace(",", ".") if mark == "," else digits.replace(",", "")
-    number = amount(float(plain + (found["exponent"] or "")))
+    point, grouping = (",", ".") if mark == "," else (".", ",")
+    whole, _, fraction = re.sub("[ ']", "", found["digits"]).partition(point)
+    if grouping in whole and not _GROUPED[grouping].fullmatch(whole):
+        raise ValueError
+    number = amount(float(f"{whole.replace(grouping, '')}.{fraction or 0}{found['exponent'] or ''}"))
     if number is None:
         raise ValueError
     return number / 100 if found["unit"] == "%" else number

@@ -102,6 +102,8 @@ class TrialResult(Cell):
     error: str | None = None
     """Why the try is invalid."""
     recovery: bool = False
+    regrade_of: str | None = None
+    """The try whose kept work this one graded, and whose cost it carries."""
     work_seconds: float | None = None
     """The agent's time and the verifier's, without the set-up around them."""
     reward: float | None = None

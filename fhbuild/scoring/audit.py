@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from fhbuild.formatting import one_line
 from fhbuild.records.benchmark import Benchmark
@@ -80,10 +80,13 @@ def _resampled(trials: Sequence[ScoredTrial], earlier: Sequence[TrialResult]) ->
     """A second sample is a second chance. It is in doubt unless the first was ended from outside."""
     worked = defaultdict(list)
     for result in earlier:
-        if result.usage_calls or result.usage_observed or result.is_valid:
+        if (result.usage_calls or result.usage_observed or result.is_valid) and not result.regrade_of:
             worked[result.id, result.attempt].append(result)
     for cell in (trial.result for trial in trials if trial.result.is_valid) if worked else ():
-        before = [each for each in worked[cell.id, cell.attempt] if (each.started_at or "") <= (cell.started_at or "~")]
+        others = (
+            each for each in worked[cell.id, cell.attempt] if not cell.regrade_of or each.runtime != cell.regrade_of
+        )
+        before = [each for each in others if (each.started_at or "") <= (cell.started_at or "~")]
         if before:
             quote = "; ".join(each.error or f"an earlier try is a {each.status}" for each in before)
             is_in_doubt = any(each.success != cell.success if each.is_valid else not each.abort for each in before)
@@ -101,6 +104,12 @@ def _unsound_tasks(trials: Sequence[ScoredTrial], checks: Json) -> Iterator[Flag
     for cell in (trial.result for trial in trials):
         if problem := problems.get(cell.id):
             yield flag_on(cell, "unsound_task", "The task failed `check`", problem, file=CHECKS, moves_score=True)
+
+
+def _proposing(flag: Flag, candidate: Candidate) -> Flag:
+    if flag.kind != "looked_up" or not flag.moves_score or candidate.scoring != "frontier-v1.1":
+        return flag
+    return evolve(flag, quote=f"{flag.quote}; a pass that it gained so belongs in benchmark.rulings")
 
 
 def _idle_rulings(candidate: Candidate, benchmark: Benchmark) -> Iterator[Flag]:
@@ -185,7 +194,7 @@ def audit(
         *tool_flags(candidate.harness_config, trials),
         *_conditions(trials, candidate),
         *_idle_rulings(candidate, benchmark),
-        *(flag for trial in trials for flag in trial.flags),
+        *(_proposing(flag, candidate) for trial in trials for flag in trial.flags),
         *_resampled(trials, earlier),
         *_unsound_tasks(() if candidate.rehearsal else trials, checks),
         *_images(trials),

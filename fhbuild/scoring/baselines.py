@@ -120,8 +120,10 @@ def _from_cells(rows: list[Json]) -> list[Json]:
     for row in rows:
         if "harness" not in row:
             raise ValueError(f"line {row['line']} names no harness")
-        key = (row["harness"].casefold(), row.get("model", "").casefold())
-        harness = harnesses.setdefault(key, {"name": row["harness"], "model": row.get("model"), "task_details": []})
+        key = (row["harness"].casefold().rstrip("."), row.get("model", "").casefold())
+        harness = harnesses.setdefault(
+            key, {"name": row["harness"].rstrip("."), "model": row.get("model"), "task_details": []}
+        )
         if "task" not in row:
             if "status" in row:
                 raise ValueError(f"line {row['line']} has a status and no task")
@@ -265,7 +267,7 @@ def _baseline(harness: Json, cells: list[Cell], scoring: Scoring) -> Baseline:
     """Whatever the cells give is computed from them, by the candidate's own rules."""
     name = str(harness["name"])
     if not cells:
-        raise ValueError(f"{name} has no task")
+        raise ValueError(f"{name} has no task; remove any row of totals or notes")
     if scoring == "frontier-v1.1":  # An invalid trial that was run again has no place beside its valid one.
         redone = {(cell.id, cell.attempt) for cell in cells if cell.is_valid}
         cells = [cell for cell in cells if cell.is_valid or (cell.id, cell.attempt) not in redone]

@@ -11,7 +11,7 @@ from fhbuild.evidence.layout import Layout, read_layout
 from fhbuild.evidence.usage import known_sum
 from fhbuild.formatting import one_line
 from fhbuild.harness import readable_config
-from fhbuild.records.benchmark import Benchmark, is_same_model, model_id
+from fhbuild.records.benchmark import Benchmark
 from fhbuild.records.manifest import Manifest
 from fhbuild.records.results import (
     COST_AUDIT,
@@ -32,7 +32,7 @@ from fhbuild.scoring.baselines import board_row
 from fhbuild.scoring.cost_audit import cost_audit, supplied_rows, with_supplied
 from fhbuild.scoring.departures import departures_of
 from fhbuild.scoring.rules import by_list_prices, ruled, rulings_on
-from fhbuild.scoring.select import select
+from fhbuild.scoring.select import distinct_models, select
 from fhbuild.scoring.tools import with_denied_calls
 from fhbuild.scoring.tries import Tries, read_tries
 from fhbuild.store.codec import in_order
@@ -68,7 +68,9 @@ def score_run(
     config = readable_config(layout.facts.harness_config)
     trials = {str(trial.result.evidence): with_denied_calls(trial, config) for trial in tries.current + tries.set_aside}
     selection = select((trial.result for trial in tries.current), set(task_ids), layout.facts.harness, benchmark)
-    _refuse_several_models(folder, selection.chosen.values(), benchmark)
+    if len(models := distinct_models(selection.chosen.values(), benchmark)) > 1 and not amend:
+        names = one_line(", ".join(models))
+        raise EvidenceError(f"{folder} holds trials of several models ({names}); give each a folder of its own")
     results = _by_the_rules(selection.chosen.values(), task_ids, layout.facts, benchmark, supplied)
     standing = [_with_result(trials[str(result.evidence)], result) for result in results]
     trials |= {str(trial.result.evidence): trial for trial in standing}
@@ -99,18 +101,6 @@ def _expected_tasks(layout: Layout, tries: Tries, benchmark: Benchmark) -> tuple
     else:
         is_on_benchmark = listed.issubset(own) or listed.issuperset(own)
     return benchmark.task_ids if is_on_benchmark else own, is_on_benchmark
-
-
-def _refuse_several_models(folder: Path, results: Iterable[TrialResult], benchmark: Benchmark) -> None:
-    aliases = benchmark.prices.aliases
-    distinct: dict[str, str] = {}
-    for model in sorted({result.model for result in results if result.model}):
-        name = aliases.get(model_id(model), model)
-        if not any(is_same_model(name, other) for other in distinct):
-            distinct[name] = model
-    if len(distinct) > 1:
-        names = one_line(", ".join(distinct.values()))
-        raise EvidenceError(f"{folder} holds trials of several models ({names}); give each a folder of its own")
 
 
 def _by_the_rules(

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from attrs import frozen
 
-from fhbuild.records.benchmark import Benchmark
+from fhbuild.records.benchmark import Benchmark, is_same_model, model_id
 from fhbuild.records.results import TrialResult
 
 
@@ -45,3 +45,13 @@ def select(
         others = (result for result in own if result is not chosen)
         selection.left_out.extend((other, other.error or "after the first valid try") for other in others)
     return selection
+
+
+def distinct_models(results: Iterable[TrialResult], benchmark: Benchmark) -> list[str]:
+    """One spelling of each."""
+    distinct: dict[str, str] = {}
+    for model in sorted({result.model for result in results if result.model}):
+        name = benchmark.prices.aliases.get(model_id(model), model)
+        if not any(is_same_model(name, other) for other in distinct):
+            distinct[name] = model
+    return list(distinct.values())

@@ -60,6 +60,7 @@ def read_own_try(folder: Path, root: Path, benchmark: Benchmark, fallback_id: st
         model=record.model,
         rehearsal=record.rehearsal,
         started_at=record.created_at,
+        regrade_of=record.source_try,
     )
     reader.is_check = record.is_check
     return reader.from_jobs(known)

@@ -12,6 +12,7 @@ from fhbuild.formatting import dollars, joined, plural
 from fhbuild.records.results import AUDIT, CANDIDATE, Candidate, ScoredRun
 from fhbuild.records.tries import TRAJECTORY
 from fhbuild.records.values import Json, number, table, tables
+from fhbuild.scoring.select import distinct_models
 from fhbuild.store.tries import TRIAL
 from fhbuild.submission.contents import DEVIATIONS, RUNS, TASKS, Submission, derive
 from fhbuild.submission.corrections import StoredScores
@@ -83,7 +84,7 @@ def check_figures(
     has_corrections = any(each.changed for each in runs.values())
     home = f"{RUNS}/{submission.run}"
     problems = [] if f"{home}/{CANDIDATE}" in names else [f"{home}/{CANDIDATE} was removed"]
-    notes = [f"fhbuild {submission.fhbuild_version} drew its pages: they are checked by checksum and headline figures"]
+    notes = [f"Another fhbuild ({submission.fhbuild_version}) drew its pages, so they are checked by checksum"]
     skipped = {*_PROSE_LISTS, *(["model"] if has_corrections else [])}
     if _lost_its_model(table(read_object(claimed / home / CANDIDATE)), run.candidate, submission):
         skipped.add("comparable")
@@ -99,6 +100,10 @@ def check_figures(
             problems += (f"{name}: {each}" for each in found)
     if (page := f"{home}/report/REPORT.md") in names:
         problems += (f"{page}: {each}" for each in _wrong_headlines(claimed / page, run.candidate))
+    scored = (run.trials[cell.evidence].result for cell in run.candidate.all_cells if cell.evidence)
+    if len(models := distinct_models(scored, submission.benchmark)) > 1:
+        merger = f"two models never merge into one result, and it has {', '.join(models)}"
+        return run, problems if submission.rules == 1 else [merger, *problems], [*notes, f"Corrected rule: {merger}"]
     now = derive(root, submission, draws=False) if has_corrections else run
     notes += _corrections(runs, submission.run, now.candidate)
     if _flagged(claimed / home / AUDIT) != _flagged(root / home / AUDIT):

@@ -118,6 +118,27 @@ class Run:
         return self.scored().trials[self.cell(task).relative_to(self.folder).as_posix()].result
 
 
+def job_trial(folder, task="s/a", reward=1, *, model="kimi-k3", tokens=(1000, 400, 100), minute=0, **more):
+    """One trial of a Harbor job. `reward` may be a mapping of rewards."""
+    times = {"started_at": f"2026-09-01T10:{minute:02}:00Z", "finished_at": f"2026-09-01T10:{minute:02}:30Z"}
+    rewards = reward if isinstance(reward, dict) else {"reward": reward}
+    result = {
+        "task_name": task,
+        "agent_info": {"name": "acme", "version": "1", "model_info": model and {"name": model}},
+        "agent_result": tokens and totals_of([tokens]),
+        "verifier_result": None if reward is None else {"rewards": rewards},
+        "agent_execution": times,
+        **times,
+    }
+    write(folder / "result.json", result | more)
+    (folder / "agent").mkdir(exist_ok=True)
+    return folder
+
+
+def benchmark_of(project, *words):
+    return load(["evidence=run", *words], project)[0].benchmark
+
+
 def call(counts=None, outcome="served", tools=("shell",), **fields):
     usage = counts and Usage(input_tokens=counts[0], cached_tokens=counts[1], output_tokens=counts[2])
     return Call(id=0, started_at="2026-09-01T10:00:20Z", outcome=outcome, usage=usage, tools_offered=tools, **fields)

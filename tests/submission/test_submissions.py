@@ -3,10 +3,9 @@
 import csv
 import gzip
 import hashlib
-import io
 import json
 import os
-import tarfile
+import shutil
 from datetime import datetime
 
 import pytest
@@ -17,35 +16,10 @@ from fhbuild.submission.verify import verify
 from tests import tiny
 from tests.conftest import Project
 from tests.scoring.runs import TASKS, Run, fingerprint, raised, write
+from tests.submission.archives import contents, exported, named, repacked
 
 KEY = "sk-canary/0123456789abcdef"
 FAKE = "sk-a-tasks-own-made-up-secret"
-
-
-def contents(archive):
-    with tarfile.open(archive) as tar:
-        return {member.name.partition("/")[2]: tar.extractfile(member).read() for member in tar if member.isfile()}
-
-
-def named(files, ending):
-    return next(name for name in sorted(files) if name.endswith(ending))
-
-
-def repacked(archive, files, folder, *, with_new_sums):
-    if with_new_sums:
-        sums = (f"{hashlib.sha256(data).hexdigest()}  {name}\n" for name, data in files.items() if name != "SHA256SUMS")
-        files["SHA256SUMS"] = "".join(sums).encode()
-    with tarfile.open(folder / "changed.tar.gz", "w:gz") as tar:
-        for name, data in files.items():
-            member = tarfile.TarInfo(f"{archive.name.removesuffix('.tar.gz')}/{name}")
-            member.size = len(data)
-            tar.addfile(member, io.BytesIO(data))
-    return folder / "changed.tar.gz"
-
-
-def exported(project, *words, **options):
-    printed = project.run("export", *words, **options).stdout.split()
-    return project.folder / next(word for word in printed if word.endswith(".tar.gz"))
 
 
 @pytest.fixture(scope="module")
@@ -204,3 +178,31 @@ def test_evidence_that_changed_in_the_workspace_is_not_exported(project):
 
     assert result.returncode != 0 and "egress.jsonl was changed" in result.stderr
     assert not list(project.folder.glob("runs/exports/*"))
+
+
+def test_what_was_said_is_exported_only_when_asked_for(project):
+    words = tiny.set_up(project, 1, "echo A_PRIVATE_PROMPT; touch /app/done")
+
+    def quoting(*more):
+        archive = exported(project, *words, *more)
+        verify(archive)
+        return {name.rpartition("/")[2] for name, data in contents(archive).items() if b"A_PRIVATE_PROMPT" in data}
+
+    assert quoting() == set()
+    assert quoting("export_transcripts=true") >= {"calls.jsonl", "trajectory.json", "harness.log"}
+
+    [trial] = project.folder.glob("runs/*/trials/*")
+    shutil.rmtree(trial / "transcript")
+    (trial / "trajectory.json").unlink()
+    assert quoting() == set()
+    assert len(tiny.tries(project)) == 1
+
+
+def test_a_named_secret_is_masked_in_an_export(project):
+    words = [*tiny.set_up(project, 1, "echo short-one; touch /app/done"), "verifier.secrets=[LOGIN]"]
+    project.run("trials", *words, env={"LOGIN": "an-earlier-value"})
+
+    files = contents(exported(project, *words, "export_transcripts=true", env={"LOGIN": "short-one"}))
+
+    assert files[named(files, "harness.log")] == b"[redacted\n"
+    assert not [name for name, data in files.items() if b"short-one" in data]
