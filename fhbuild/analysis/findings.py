@@ -32,7 +32,7 @@ _ERROR_LINE = re.compile(r"\w(Error|Exception)\b|\b(error|fatal|panic|not found|
 _FAILED = re.compile(
     r"\A(<system>)?\W{0,3}(\w*error[:\s\"\]>]|traceback \(most|failed to|invalid (tool|arg|param|json)|unknown tool)"
     r"|(\bexit[ _]?(code|status)|exited with (code|status)|\breturn_?code|(\A|[\[(])exit)"
-    r"[\":=> ]{1,4}-?[1-9]\d{0,2}(?=[\])<,}.]|\s*$)|: command not found$",
+    r"[\":=> ]{1,4}-?[1-9]\d{0,2}(?=[\])<,}.\\]|\s*$)|: command not found$",
     re.IGNORECASE | re.MULTILINE,
 )
 _DENIED = re.compile(

@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from statistics import fmean
 
 from fhbuild.analysis.run import summed
-from fhbuild.records.analysis import CostGap, Parting, RunAnalysis, SourceGap, TrialAnalysis
+from fhbuild.records.analysis import TOOL_SOURCE, CostGap, Parting, RunAnalysis, SourceGap, TrialAnalysis
 from fhbuild.records.transcript import Step, Transcript, shared_length
+
+_SHELLS = {"bash", "shell", "exec_command", "shell_command", "local_shell", "run_shell_command", "execute_bash"}
 
 
 def cost_gap(candidate: RunAnalysis, control: RunAnalysis) -> CostGap | None:
@@ -16,9 +18,16 @@ def cost_gap(candidate: RunAnalysis, control: RunAnalysis) -> CostGap | None:
     if not (tasks and candidate.transcripts and control.transcripts):
         return None
     (mine, my_loss), (other, other_loss) = (_means([side[task] for task in tasks]) for side in (ours, theirs))
+    alike = defaultdict(list)
+    for source in mine | other:
+        alike[_kind_of(source)].append(source)
     gaps = (
-        SourceGap(source=source, candidate_usd=mine.get(source, 0), control_usd=other.get(source, 0))
-        for source in mine | other
+        SourceGap(
+            source=" / ".join([sources[0], *(each.removeprefix(TOOL_SOURCE) for each in sources[1:])]),
+            candidate_usd=sum(mine.get(source, 0) for source in sources),
+            control_usd=sum(other.get(source, 0) for source in sources),
+        )
+        for sources in alike.values()
     )
     return CostGap(
         tasks=len(tasks),
@@ -28,6 +37,11 @@ def cost_gap(candidate: RunAnalysis, control: RunAnalysis) -> CostGap | None:
         candidate_lost_usd=my_loss,
         control_lost_usd=other_loss,
     )
+
+
+def _kind_of(source: str) -> str:
+    """Two harnesses' names for one tool would show as two large gaps that cancel."""
+    return "shell" if source.lower().removeprefix(TOOL_SOURCE) in _SHELLS else source.lower()
 
 
 def _valid(run: RunAnalysis) -> dict[str, list[TrialAnalysis]]:

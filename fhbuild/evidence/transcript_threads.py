@@ -82,6 +82,7 @@ class _Sorter:
         self._recent: list[_Thread] = []
         self._drafts: dict[int, _Draft] = {}
         self._awaited: dict[str | None, list[tuple[_Draft, int]]] = {}
+        self._paired: set[Block] = set()
         self._seen: set[int] = set()
 
     def request(self, prompt: Prompt) -> None:
@@ -110,7 +111,9 @@ class _Sorter:
             tried = set(map(id, thread.drafts[-1].added))
             new = [message for message in new if id(message) not in tried]
         self._seen.update(map(id, new))
-        draft.told = [told for each in new if (each.role != "assistant" or not last) and (told := self._unpaired(each))]
+        if self._drafts:  # The model's words are shown where it said them.
+            new = [message for message in new if message.role != "assistant"]
+        draft.told = [told for message in new if (told := self._unpaired(message))]
         thread.drafts.append(draft)
         self._drafts[draft.call] = draft
         if is_answered:
@@ -136,8 +139,12 @@ class _Sorter:
             self._await(last, repeated)
 
     def _pairs(self, block: Block) -> bool:
-        if block.kind != "tool_result" or not self._awaited.get(block.call_id):
+        """Whether it is a result that stands with its call."""
+        if block.kind != "tool_result":
             return False
+        if not self._awaited.get(block.call_id):
+            return block in self._paired
+        self._paired.add(block)
         draft, index = self._awaited[block.call_id].pop(0)
         draft.results[index] = block
         return True

@@ -7,19 +7,19 @@ import pytest
 KEY = "sk-an-agent-printed-this-0123"
 
 
-def agent_step(number, command, output, cached):
+def agent_step(number, tool, command, output, cached):
     return {
         "source": "agent",
         "message": "",
-        "tool_calls": [{"tool_call_id": f"c{number}", "function_name": "bash", "arguments": {"command": command}}],
+        "tool_calls": [{"tool_call_id": f"c{number}", "function_name": tool, "arguments": {"command": command}}],
         "observation": {"results": [{"source_call_id": f"c{number}", "content": output}]},
         "metrics": {"prompt_tokens": 8000 + 1000 * number, "cached_tokens": cached, "completion_tokens": 100},
     }
 
 
-def write_job(project, name, commands, reward, cold=None):
+def write_job(project, name, commands, reward, cold=None, tool="bash"):
     steps = [
-        agent_step(number, command, "a line\n" * 500, 0 if number in (0, cold) else 7000 + 1000 * number)
+        agent_step(number, tool, command, "a line\n" * 500, 0 if number in (0, cold) else 7000 + 1000 * number)
         for number, command in enumerate(commands)
     ]
     totals = {
@@ -53,6 +53,19 @@ def test_an_imported_job_is_explained_as_far_as_its_trajectory_allows(project):
     gap, [parted] = comparison["gap"], comparison["partings"]
     assert sum(each["candidate_usd"] for each in gap["sources"]) == pytest.approx(explained["cost_usd"])
     assert (parted["shared_steps"], parted["call"]) == (1, 2) and "make" in parted["control_did"]
+
+
+def test_two_names_for_the_shell_are_one_source_of_a_gap(project):
+    write_job(project, "ours", ["ls", "make"], 1)
+    write_job(project, "theirs", ["ls", "make"], 1, tool="exec_command")
+
+    [explained] = project.json("explain", "evidence=ours", "control=theirs")
+
+    [shell] = [each for each in explained["comparison"]["gap"]["sources"] if each["source"].startswith("tool:")]
+    assert (shell["source"], shell["candidate_usd"]) == (
+        "tool:bash / exec_command",
+        pytest.approx(shell["control_usd"]),
+    )
 
 
 @pytest.mark.parametrize("text", ["{", '{"steps": [{"source": "agent", "tool_calls": 3, "metrics": [1]}, 4]}'])
