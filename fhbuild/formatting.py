@@ -68,6 +68,11 @@ def dollars(usd: float | None, unknown: str = NOT_RECORDED) -> str:
     return f"${usd:.4f}" if 0 < usd < 0.1 else f"${usd:.2f}"
 
 
+def fine_dollars(usd: float | None, unknown: str = NOT_RECORDED) -> str:
+    """With three digits also below a dollar, for a ranking of costs that are close."""
+    return f"${usd:.3f}" if usd is not None and 0.1 <= usd < 1 else dollars(usd, unknown)
+
+
 def percent(share: float | None, unknown: str = NOT_RECORDED) -> str:
     return unknown if share is None else f"{share:.1%}"
 

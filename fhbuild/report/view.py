@@ -113,6 +113,8 @@ class Chart:
     """What is left out of the plot or placed provisionally, and why."""
     cost_title: str = "Median cost per task"
     cost_basis: str = "Total first-cold cost ÷ passes, not a statistical median"
+    is_close_up: bool = False
+    """The axes fit the points, for a board whose many harnesses differ little."""
     name: str = "chart"
     """Of its file, and unique on its page."""
 

@@ -4,10 +4,16 @@ import itertools
 import subprocess
 
 import pytest
+from attrs import evolve
 
+from fhbuild.config.load import load
+from fhbuild.records.results import Board
 from fhbuild.report.chart.svg import chart_svg
 from fhbuild.report.publish import overview
 from fhbuild.report.render.pdf import QUIET_FLAGS, find_chromium
+from fhbuild.report.sections.board import board_chart
+from fhbuild.scoring.baselines import read_boards
+from tests.conftest import ROOT
 from tests.report.pages import LABELS, placed, reported, stored_sweep
 
 pytestmark = pytest.mark.browser
@@ -48,6 +54,16 @@ def test_no_label_overlaps_in_a_sweep_of_22_harnesses(browser, candidate, tmp_pa
     tab.goto(overview(stored_sweep(tmp_path, candidate, 22, models, 62, 1)).with_name("chart.svg").as_uri())
     assert (tab.locator(".point").count(), tab.evaluate(COLLISIONS)) == (22 * models, [])
     assert tab.locator(".label").count() >= min(22 * models, 55)
+
+
+def test_no_label_overlaps_on_any_board(browser):
+    tab = browser.new_page(viewport={"width": 1344, "height": 900})
+    for name in ("frontier-v1.1", "frontier-v1.1-lite"):
+        benchmark = load(["evidence=job", f"benchmark={name}"], ROOT / "tests")[0].benchmark
+        for model, rows in read_boards(benchmark).items():
+            ours = evolve(rows[len(rows) // 2], label="Acme 1.0", is_candidate=True, departures=("On Docker.",))
+            tab.set_content(chart_svg(board_chart(Board(model=model, rows=(*rows, ours)), benchmark, {})))
+            assert (tab.locator(".label").count(), tab.evaluate(COLLISIONS)) == (23, []), (name, model)
 
 
 def test_names_stay_in_view_beside_scrolled_columns(browser, run, tmp_path):

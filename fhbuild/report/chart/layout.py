@@ -105,7 +105,7 @@ def wrapped(text: str, size: float, width: float, most: int, *, monospace: bool 
         end, used = 0, 0.0
         while end < len(text) and (used := used + size * _ems(text[end], monospace)) <= width:
             end += 1
-        if end < len(text) and (space := text.rfind(" ", end // 2, end + 1)) > 0:
+        if end < len(text) and (space := text.rfind(" ", end // 4, end + 1)) > 0:
             end = space
         lines.append(text[:end])
         text = text[end:].lstrip()

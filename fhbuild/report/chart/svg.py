@@ -9,13 +9,14 @@ import pygal
 from pygal.etree import etree
 from pygal.view import XLogView
 
-from fhbuild.formatting import dollars, joined, percent, printable
+from fhbuild.formatting import dollars, fine_dollars, joined, percent, printable
 from fhbuild.report.chart.axes import cost_axis, frontier, rate_axis
 from fhbuild.report.chart.layout import Box, LabelRequest, place, text_width, wrapped
 from fhbuild.report.chart.markers import ORANGE, outline
 from fhbuild.report.view import Chart, Marker, Point
 
-_WIDTH, _LEFT, _PLOT_WIDTH, _PLOT_HEIGHT, _EDGE = 1344, 102, 1200, 460, 42
+_WIDTH, _LEFT, _PLOT_WIDTH, _EDGE = 1344, 102, 1200, 42
+_PLOT_HEIGHT, _CLOSE_UP_HEIGHT = 460, 600
 _LABEL_WIDTH, _LINE, _MOST_LINES = 280, 17, 10
 _MOST_LABELS = 30
 """With more points than this, only stars and the frontier have whole labels. Others are named where they fit."""
@@ -48,11 +49,6 @@ def _legend_places(chart: Chart) -> list[tuple[float, int, str]]:
     return places
 
 
-def _label_lines(point: Point) -> tuple[list[str], str]:
-    values = joined(percent(point.pass_rate), dollars(point.cost), point.note)
-    return wrapped(printable(point.name), 14, _LABEL_WIDTH, _MOST_LINES), values
-
-
 def _brief_name(point: Point) -> str:
     return printable(point.short_name or point.name)
 
@@ -69,9 +65,10 @@ class _CostChart(pygal.XY):  # type: ignore[misc]
         ]
         top = 78 + 23 * max((row for _, row, _ in legend), default=0)
         bottom = 100 + 20 * max(1, len(notes))
+        plot_height = _CLOSE_UP_HEIGHT if chart.is_close_up else _PLOT_HEIGHT
         super().__init__(
             width=_WIDTH,
-            height=top + _PLOT_HEIGHT + bottom,
+            height=top + plot_height + bottom,
             margin_left=_LEFT,
             margin_right=_WIDTH - _LEFT - _PLOT_WIDTH,
             margin_top=top,
@@ -81,14 +78,15 @@ class _CostChart(pygal.XY):  # type: ignore[misc]
             js=[],
             css=[],
         )
-        self.uuid = chart.name
+        self.uuid, self.plot_height = chart.name, plot_height
         self.chart, self.legend_places, self.note_lines = chart, legend, notes
 
     def _draw(self) -> None:
-        self._box.xmin, self._box.xmax, self._x_labels = cost_axis(self.chart.points)
-        self._box.ymin, self._box.ymax, self._y_labels = rate_axis(self.chart.points)
+        points, is_close_up = self.chart.points, self.chart.is_close_up
+        self._box.xmin, self._box.xmax, self._x_labels = cost_axis(points, is_close_up=is_close_up)
+        self._box.ymin, self._box.ymax, self._y_labels = rate_axis(points, is_close_up=is_close_up)
         self._x_labels_major = self._y_labels_major = ()
-        self.view = XLogView(_PLOT_WIDTH, _PLOT_HEIGHT, self._box)
+        self.view = XLogView(_PLOT_WIDTH, self.plot_height, self._box)
         self._make_graph()
         self._axes()
         self._surround(self.nodes["title"], self.margin_box.top)
@@ -104,7 +102,7 @@ class _CostChart(pygal.XY):  # type: ignore[misc]
         return self.svg.node(parent, "polygon", points=points, fill=marker.colour, stroke=stroke)
 
     def _surround(self, parent: Any, top: int) -> None:
-        right, foot = _LEFT + _PLOT_WIDTH, top + _PLOT_HEIGHT
+        right, foot = _LEFT + _PLOT_WIDTH, top + self.plot_height
         self.svg.node(parent, "path", d=f"M{_LEFT} {top}V{foot}H{right}", fill="none", stroke="#ccc")
         for (marker, _), (x, row, text) in zip(self.chart.legend, self.legend_places, strict=True):
             self._marker(parent, marker, x + 6, 27 + 23 * row, 5)
@@ -114,19 +112,24 @@ class _CostChart(pygal.XY):  # type: ignore[misc]
         )
         self._text(parent, self.chart.cost_title, _LEFT + _PLOT_WIDTH / 2, foot + 54, "heading middle")
         self._text(parent, self.chart.cost_basis, _LEFT + _PLOT_WIDTH / 2, foot + 73, "middle")
-        self._text(parent, "Pass rate", -(top + _PLOT_HEIGHT / 2), _EDGE, "heading middle", transform="rotate(-90)")
+        self._text(parent, "Pass rate", -(top + self.plot_height / 2), _EDGE, "heading middle", transform="rotate(-90)")
         for row, (key, is_first, text) in enumerate(self.note_lines):
             if key and is_first:
                 self._marker(parent, key, _EDGE + 7, foot + 100 + 20 * row, 5.5)
             self._text(parent, text, _EDGE + 22, foot + 104 + 20 * row, "note" if key else None)
         if not self.chart.points:
-            self._text(parent, "Nothing to plot", _LEFT + _PLOT_WIDTH / 2, top + _PLOT_HEIGHT / 2, "heading middle")
+            self._text(parent, "Nothing to plot", _LEFT + _PLOT_WIDTH / 2, top + self.plot_height / 2, "heading middle")
+
+    def _label_lines(self, point: Point) -> tuple[list[str], str]:
+        cost = fine_dollars(point.cost) if self.chart.is_close_up else dollars(point.cost)
+        name = _brief_name(point) if len(self.chart.points) > _MOST_LABELS else printable(point.name)
+        return wrapped(name, 14, _LABEL_WIDTH, _MOST_LINES), joined(percent(point.pass_rate), cost, point.note)
 
     def _request(self, point: Point, *, is_brief: bool) -> LabelRequest:
         spot = self.view((point.cost, point.pass_rate))
         if is_brief:
             return LabelRequest(spot, 8, text_width(_brief_name(point), 11), 12, is_optional=True)
-        names, values = _label_lines(point)
+        names, values = self._label_lines(point)
         width = max(text_width(values, 12), *(text_width(name, 14) for name in names or [""]))
         return LabelRequest(spot, 17 if point.marker.shape == "star" else 8, width, _LINE * len(names) + 15)
 
@@ -141,7 +144,7 @@ class _CostChart(pygal.XY):  # type: ignore[misc]
             self._request(point, is_brief=is_crowded and point not in best and point.marker.shape != "star")
             for point in points
         ]
-        placements = place(requests, Box(4, 0, _PLOT_WIDTH, _PLOT_HEIGHT - 4), path)
+        placements = place(requests, Box(4, 0, _PLOT_WIDTH, self.plot_height - 4), path)
         for index, placement in placements.items():
             if placement.leader:
                 ends = "L".join(f"{x:.1f} {y:.1f}" for x, y in placement.leader)
@@ -154,7 +157,7 @@ class _CostChart(pygal.XY):  # type: ignore[misc]
     def _point(self, parent: Any, point: Point, x: float, y: float) -> None:
         is_star = point.marker.shape == "star"
         group = self.svg.node(parent, class_="point candidate" if is_star else "point")
-        self.svg.node(group, "title").text = joined(printable(point.name), _label_lines(point)[1])
+        self.svg.node(group, "title").text = joined(printable(point.name), self._label_lines(point)[1])
         if is_star:
             halo = {"cx": f"{x:.1f}", "cy": f"{y:.1f}", "r": "16", "stroke-width": "2", "opacity": "0.4"}
             self.svg.node(group, "circle", halo, fill="none", stroke=ORANGE)
@@ -170,7 +173,7 @@ class _CostChart(pygal.XY):  # type: ignore[misc]
         if request.is_optional:
             self._text(group, _brief_name(point), x, box.bottom - 2, "name")
             return
-        names, values = _label_lines(point)
+        names, values = self._label_lines(point)
         for row, name in enumerate(names):
             self._text(group, name, x, box.top + 13 + _LINE * row, "name")
         self._text(group, values, x, box.bottom - 3)

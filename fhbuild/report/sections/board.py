@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from attrs import evolve
 
 from fhbuild.compare.verdicts import against
-from fhbuild.formatting import dollars, duration, joined, percent, plural
+from fhbuild.formatting import duration, fine_dollars, joined, percent, plural
 from fhbuild.records.benchmark import Benchmark
 from fhbuild.records.comparison import REHEARSAL
 from fhbuild.records.results import Board, BoardRow, Candidate
@@ -57,7 +57,7 @@ def board_chart(board: Board, benchmark: Benchmark, apart: Mapping[str, str]) ->
     for row, marker in _markers(board).items():
         reason = apart.get(row.label) if row.is_candidate else None
         if (reason and published) or row.pass_rate is None or (row.cost_per_task or 0) < LEAST_USD:
-            figures = joined(row.label, percent(row.pass_rate, ""), dollars(row.cost_per_task, ""))
+            figures = joined(row.label, percent(row.pass_rate, ""), fine_dollars(row.cost_per_task, ""))
             bound = row.cost_is_lower_bound and "Lower bound"
             notes.append((marker, joined(figures, bound, f"Not plotted: {reason or 'No cost'}")))
             continue
@@ -69,11 +69,12 @@ def board_chart(board: Board, benchmark: Benchmark, apart: Mapping[str, str]) ->
     )
     return Chart(
         points=points,
-        legend=[(STAR, "Run here")],
+        legend=[(STAR, "Evaluated with fhbuild")],
         caption=caption,
         notes=[*notes, (None, _CREDIT)] if published else notes,
         cost_title=COST_TITLE,
         cost_basis=COST_BASIS,
+        is_close_up=published > 1,
     )
 
 
@@ -88,8 +89,8 @@ def _entries(row: BoardRow, marker: Marker, href: str | None) -> list[Entry]:
     return [
         evolve(name, marker=marker, tip=" ".join(row.departures)),
         Text(percent(row.pass_rate, "No valid trial"), counts, bar=row.pass_rate),
-        _ranked(dollars(row.cost_per_task, ""), None, bound),
-        _ranked(dollars(row.cost_per_pass, ""), row.cost_rank, bound),
+        _ranked(fine_dollars(row.cost_per_task, ""), None, bound),
+        _ranked(fine_dollars(row.cost_per_pass, ""), row.cost_rank, bound),
         _ranked(duration(row.time_per_pass) if row.time_per_pass else "", row.time_rank),
         _ranked(percent(row.cache_hit_rate, ""), None),
     ]
