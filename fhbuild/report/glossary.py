@@ -53,6 +53,8 @@ MEANINGS = {
     "Rules": "The benchmark's rules for a fair comparison. One is held, broken, or unknown where no record shows it.",
     "Audit": "Flags mark evidence that a person should read. The range takes each doubtful result both ways; the "
     "score is unchanged.",
+    "Regraded": "The agent did not run again. This run's verifier graded the work kept from another try, and the "
+    "calls and the cost are that try's.",
     "Replicates": "Other runs were made under the same conditions. Reproducibility lists them all.",
     "Earlier tries": "Tries that were invalid or superseded. They are in no score, but they were paid for.",
     "Verdict": "A paired test of passes on tasks in general. Not distinguishable means that chance could give the "

@@ -128,10 +128,14 @@ def _warnings(report: ReportInput) -> list[object]:
 
 
 def _setting(report: ReportInput) -> list[object]:
-    candidate, facts, is_compared = report.candidate, report.candidate.run, report.standing.meets_baselines
+    candidate, facts, is_compared = (
+        report.candidate,
+        report.candidate.run,
+        report.standing.meets_baselines and not report.board,
+    )
     return [
         not candidate.rehearsal and candidate.model and label("Model", shortened(candidate.model, 200)),
-        is_compared and not report.board and len(facts.checkpoints) == 1 and label("One shared checkpoint"),
+        is_compared and len(facts.checkpoints) == 1 and label("One shared checkpoint"),
         is_compared and label("Egress", f"Egress: {reproducibility.egress_label(facts.egress_policy).lower()}"),
     ]
 

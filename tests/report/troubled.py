@@ -85,8 +85,8 @@ class Model(Provider):
         return Raw([json.dumps(reply).encode()], content_type="application/json")
 
 
-def run_them(project):
-    """Returns each mode's run folder."""
+def set_up(project, model):
+    """Returns the overrides that run the harness against `model`."""
     project.write("agent/agent.py", AGENT)
     project.write("conf/harness/acme.yaml", HARNESS)
     home = "tasks/mend"
@@ -95,9 +95,14 @@ def run_them(project):
     verdict = "echo $(($? == 0)) > /logs/verifier/reward.txt"
     project.write(f"{home}/tests/test.sh", f"ls /app/done; {verdict}\n")
     (project.folder / home / "environment").mkdir()
+    project.env |= model.env
+    return ["harness=acme", "tasks.path=tasks", *model.overrides]
+
+
+def run_them(project):
+    """Returns each mode's run folder."""
     with Model() as model:
-        project.words = ["harness=acme", "tasks.path=tasks", *model.overrides]
-        project.env |= model.env
+        project.words = set_up(project, model)
         project.run("report", *project.words, "harness.env.MODE=crash", check=False)
         project.run("report", *project.words, "harness.env.MODE=sound,give-up,loop,clock", "attempts=2")
     manifests = {path.parent: path.read_text() for path in project.folder.glob("runs/*/manifest.yaml")}

@@ -233,6 +233,7 @@ def _labels(subject: TrialInput, report: ReportInput) -> list[Entry]:
             candidate.rehearsal and label(REHEARSAL, tone="accent"),
             subject.set_aside is not None
             and label("Earlier tries", shortened(joined("Not scored", subject.set_aside), 120), tone="accent"),
+            result.regrade_of and label("Regraded", note=f"the work of {result.regrade_of}"),
             result.unchecked and label("Unchecked", note="no raw evidence", tone="accent"),
             where and label("Cache breaks", plural(len(own_breaks), "cache break"), str(where), "warn", "#cache"),
             not candidate.rehearsal and model and label("Model", shortened(model, 200)),
