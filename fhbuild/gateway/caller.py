@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from aiohttp import web
-from attrs import frozen
+from attrs import define
 
 from fhbuild.gateway.upstream import Headers, end_to_end
 from fhbuild.records.ledger import ForeignProtocol
@@ -14,12 +14,14 @@ _KEY_PARAMETERS = ("key", "api_key", "api-key")
 _UNTRANSLATED_HEADERS = ("anthropic-", "openai-", "x-goog-", "content-type", "accept")
 
 
-@frozen
+@define
 class Caller:
     http: web.BaseRequest
     """What the reply is written to: the harness's own request, or the translator's."""
     harness: web.BaseRequest
     translated_from: ForeignProtocol | None = None
+    failure: str | None = None
+    """How the provider failed the call, from the moment that it shows."""
 
     @property
     def headers(self) -> Headers:

@@ -88,6 +88,8 @@ class Exchange:
             fault=fault,
             error=problem and excerpt(" ".join(self.errors.text(problem).split())),
         )
+        if fault:
+            self.caller.failure = self.call.error
         self.on_end(self)
 
     async def _relay(self, reply: Reply) -> web.StreamResponse:
@@ -104,6 +106,8 @@ class Exchange:
                     self.health.hear_content(self._wait)
                 elif len(self._start_of_reply) < MAX_READ_CHARACTERS:
                     self._start_of_reply += chunk[:MAX_READ_CHARACTERS].lstrip()
+                if meter.error is not None:
+                    self.caller.failure = json.dumps(meter.error, ensure_ascii=False)
                 if meter.closed:
                     # Before the harness sees the last event, so that its next call finds this one paid for.
                     self._end_as_metered()
@@ -114,8 +118,6 @@ class Exchange:
         else:
             self._end_as_metered()
             await outlet.write(usage_filter.finish() if usage_filter else b"")
-            if self.caller.translated_from and not meter.complete and meter.error is None:
-                outlet.break_off()
         return outlet.response
 
     def _end_as_metered(self, break_off: str | None = None) -> None:

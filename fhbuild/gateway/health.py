@@ -88,9 +88,7 @@ class Health:
                 return stall
             self._failing_since = self._failing_since or max(wait.since, self._content_at)
             if (seconds := now - self._failing_since) >= self.stall_seconds:
-                return Abort(
-                    kind="provider", detail=f"the provider failed every call for {seconds:.0f} s: {call.error}"
-                )
+                return _blame(f"the provider failed every call for {seconds:.0f} s: {call.error}")
         return stall
 
     def end_agent_phase(self, waits: Collection[Wait], *, timed_out: bool) -> None:
@@ -112,9 +110,7 @@ class Health:
         """What the way in which the agent ended says of the try."""
         failed, self._failed = self._failed, None
         if failed and failed.fault in ("passing", "denied"):
-            return Abort(
-                kind="provider", detail=f"the provider was still failing when the harness ended: {failed.error}"
-            )
+            return _blame(f"the provider was still failing when the harness ended: {failed.error}")
         if timed_out and self._longest_outage >= self.stall_seconds:
             return _blame(f"the agent timed out after the provider had failed for {self._longest_outage:.0f} s")
         return Observation(kind="rejection", detail=failed.error or "") if failed else None

@@ -122,14 +122,18 @@ def test_the_meter_the_key_and_every_refusal_stay_with_the_gateway(provider, tmp
 
 
 @pytest.mark.harnesses
-def test_a_broken_stream_is_not_passed_off_as_a_whole_one(provider, tmp_path):
+def test_a_reply_that_fails_midway_is_the_provider_s_failure_and_is_not_passed_off_as_whole(provider, tmp_path):
     install()
-    provider.reply = lambda request: Raw(sse({"choices": [{"index": 0, "delta": {"content": "Half"}}]}))
+    half, error = {"choices": [{"index": 0, "delta": {"content": "Half"}}]}, {"error": {"message": "Overloaded"}}
     with running(tmp_path, provider.base_url, provider=CHAT_ONLY) as rig:
-        for protocol in ("messages", "responses"):
-            with suppress(http.client.HTTPException, ConnectionError):
-                assert rig.ask(protocol, stream=True, max_tokens=9)[0] == 502
-        assert [call.outcome for call in rig.calls] == ["cut", "cut"]
+        for reply in (Raw(sse(half)), Raw(sse(half), cut=True), Raw(sse(half, error, "[DONE]")), Raw(sse(error))):
+            provider.reply = lambda request, reply=reply: reply
+            for protocol in ("messages", "responses"):
+                with suppress(http.client.HTTPException, ConnectionError):
+                    assert rig.ask(protocol, stream=True, max_tokens=9)[0] == 502
+        rig.end()
+
+    assert ([call.fault for call in rig.calls], rig.abort_kinds) == (["passing"] * 8, ["provider"])
     assert translators(tmp_path) == []
 
 

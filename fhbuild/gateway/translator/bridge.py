@@ -15,9 +15,12 @@ from fhbuild.gateway.clock import AgentClock
 from fhbuild.gateway.translator.process import VERSION, LiteLLM
 from fhbuild.gateway.translator.request import TICKET_HEADER, ForeignRequest
 from fhbuild.gateway.upstream import Reply
-from fhbuild.records.ledger import ForeignProtocol
+from fhbuild.protocols.table import render
+from fhbuild.protocols.wire import Turn
+from fhbuild.records.ledger import ForeignProtocol, Usage
 
 LOG = "translator.log"
+_WARM_UP = "warm-up"
 
 
 class TranslationFailed(Exception):
@@ -36,8 +39,12 @@ class _Passage:
     protocol: ForeignProtocol
     refusal: web.Response | None = None
     """The provider's or the gateway's. The harness gets this, and not what LiteLLM makes of it."""
-    is_broken: bool = False
-    """The provider's reply broke off. LiteLLM would give it an ending, and the harness would take it for whole."""
+    caller: Caller | None = None
+
+    @property
+    def failure(self) -> str | None:
+        """How the provider's reply went wrong. LiteLLM might give it an ending, and so pass it off as whole."""
+        return self.caller.failure if self.caller else None
 
 
 class Translator:
@@ -58,7 +65,7 @@ class Translator:
         return self._starting is not None and not self._starting.done()
 
     async def answer(self, http: web.BaseRequest, request: ForeignRequest) -> web.StreamResponse:
-        self._starting = self._starting or asyncio.create_task(self._start())
+        self._starting = self._starting or asyncio.create_task(self._start(request))
         await asyncio.shield(self._starting)
         if is_closed(http):
             return error_response(400, "the call was given up while the translator started")
@@ -69,13 +76,13 @@ class Translator:
             async with self._litellm.post(*request.for_litellm(self._model, ticket)) as reply:
                 if passage.refusal is not None:
                     return passage.refusal
-                if passage.is_broken:
-                    return error_response(502, "the provider's reply broke off")
+                if passage.failure:
+                    return error_response(502, passage.failure)
                 if reply.status >= 300:
                     raise TranslationFailed(f"the translator failed with HTTP {reply.status}: {await _text_of(reply)}")
                 outlet = Outlet(http, reply.status, reply.headers)
                 async for chunk in reply.chunks:
-                    if passage.is_broken:
+                    if passage.failure:
                         outlet.break_off()
                     await outlet.write(chunk)
                 return outlet.response
@@ -89,19 +96,26 @@ class Translator:
         finally:
             del self._passages[ticket]
 
-    async def _start(self) -> None:
+    async def _start(self, first: ForeignRequest) -> None:
+        """LiteLLM imports for seconds more at its first call, so it gets one that never leaves this class."""
         with self._clock.paused():
             try:
                 await self._litellm.start()
-            except OSError as error:
+                async with self._litellm.post(*first.stand_in().for_litellm(self._model, _WARM_UP)) as reply:
+                    await _text_of(reply)
+            except (aiohttp.ClientError, OSError) as error:
                 raise SetupError(f"the translator cannot be started ({error})") from None
 
     async def _take_translated(self, http: web.BaseRequest) -> web.StreamResponse:
+        if http.headers.get(TICKET_HEADER) == _WARM_UP:
+            turn = Turn(number=0, usage=Usage(input_tokens=1, output_tokens=1), text="Hi")
+            content_type, pieces = render("chat", await http.json(), turn)
+            return web.Response(body=b"".join(pieces), content_type=content_type)
         passage = self._passages.get(http.headers.get(TICKET_HEADER, ""))
         if passage is None or http.path != "/v1/chat/completions":
             return error_response(404, "the translator may only make the chat call that a harness asked for")
-        response = await self._relay(Caller(http, passage.harness, passage.protocol))
-        passage.is_broken = is_closed(http)
+        passage.caller = Caller(http, passage.harness, passage.protocol)
+        response = await self._relay(passage.caller)
         if isinstance(response, web.Response) and response.status >= 400:
             passage.refusal = web.Response(status=response.status, headers=response.headers.copy(), body=response.body)
         return response

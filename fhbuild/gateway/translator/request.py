@@ -41,6 +41,13 @@ class ForeignRequest:
         body = ModelRequest.parse("chat", raw).body | {"model": model, "stream": is_streamed}
         return cls("gemini", ModelRequest("chat", raw, body))
 
+    def stand_in(self) -> "ForeignRequest":
+        """The smallest request of the same kind."""
+        said = {"role": "user", "content": "Hi"}
+        body: Json = {"messages": [said], "input": [said], "contents": [{"role": "user", "parts": [{"text": "Hi"}]}]}
+        body |= {"max_tokens": 16, "stream": self.request.body.get("stream") is True}
+        return ForeignRequest(self.protocol, ModelRequest(self.request.protocol, b"", body))
+
     def check(self, provider: Provider) -> None:
         """Refuse what translation would lose without a word."""
         body = self.request.body
