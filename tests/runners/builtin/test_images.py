@@ -1,8 +1,10 @@
 """Images under `local`, pulled and built from a loopback registry. tests/runners/parity compares them with Harbor."""
 
 import json
+import os
 import subprocess
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -56,6 +58,14 @@ RUN printf '#!/bin/sh\\nsleep 0.5; (exec sleep 601) & touch /up; exec "$@"\\n' >
 ENTRYPOINT ["/start"]
 """
 SEPARATE = 'artifacts = ["/srv/out"]\n[verifier]\nenvironment_mode = "separate"\nuser = "games"\n'
+WORK = """
+rm -r /etc/apt /etc/issue; mkdir /etc/apt; rmdir /srv; ln -s /tmp /srv; echo 10.9.8.7 named >>/etc/hosts
+install -m 4750 -o games -g mail /bin/true /usr/bin/own; ln /usr/bin/own /opt/same; mkfifo /pipe; touch -d @1000 /old
+"""
+WORK_IS_THERE = """
+test -z "$(ls /etc/apt)"; test ! -e /etc/issue; test -L /srv; getent hosts named; test -p /pipe
+test "$(stat -c '%a %U %G %h' /usr/bin/own)/$(stat -c %Y /old)" = "4750 games mail 2/1000"
+"""
 LOOKING = """\
 FROM local/base:1
 RUN test ! -e {home} && test -z "$HOST_CANARY" && ! ls -d /proc/*/root{home} && ! ls -d /proc/*/root/var/lib/containers
@@ -96,6 +106,7 @@ def write_tasks(project, registry, named, unnamed):
     built("bad-build", "FROM local/base:1\nRUN exit 7", "true")
     write_task(project, "bad-name", settings=pulled("local/missing:1"))
     write_task(project, "no-bash", settings=pulled("local/tiny:1"))
+    write_task(project, "kept", f"set -ex{WORK}", judged("false"), pulled("local/base:1"))
     write_task(project, "on-the-host", "test -e /run/fh-tools")
 
 
@@ -160,6 +171,25 @@ def test_changes_to_the_images_files_are_listed(run):
 )
 def test_an_image_at_fault_is_named(run, cause):
     assert cause in run[2]
+
+
+def test_kept_work_is_graded_again_and_a_terminal_opens_on_it(run):
+    project, words = run[0], (*run[1], "tasks.only=[local/kept]")
+    project.write("tasks/kept/tests/test.sh", judged(WORK_IS_THERE))
+    assert project.json("plan", *words)[0]["trials_to_regrade"] == 1
+    assert "1/1 passed" in project.run("report", *words).stdout
+    near, far = os.openpty()
+    with project.start("shell", *words, stdin=far, stdout=far, stderr=far) as shell:
+        os.close(far)
+        seen = b""
+        while b"bash-" not in seen:
+            seen += os.read(near, 4096)
+        os.write(near, b"[[ $- == *m* ]] && stat -c '%U has %n' /usr/bin/own; exit\n")
+        with suppress(OSError):
+            while chunk := os.read(near, 4096):
+                seen += chunk
+    os.close(near)
+    assert (shell.returncode, b"games has /usr/bin/own" in seen) == (0, True), seen
 
 
 def test_an_image_is_made_once_and_pruned_when_no_run_needs_it(run):
