@@ -58,6 +58,8 @@ class CacheCheck:
         self._smallest = min([SMALLEST_CACHED_PROMPT, *hits])
         block = math.gcd(*hits) if len(hits) > 1 else 1
         self._block = block & -block  # Blocks are powers of two.
+        self._harmless: set[str] = set()
+        """The settings that have changed, at this provider, with no loss."""
         threads: defaultdict[int, _Thread] = defaultdict(_Thread)
         for step in transcript.steps:
             if step.is_answered:
@@ -69,11 +71,21 @@ class CacheCheck:
         thread.history += step.added
         thread.size += _size(step.added) - _size(dropped)
         thread.last = step
+        if step.edits:
+            first = min(step.edits)
+            dropped = thread.history[first : step.kept] + dropped
+            for place, message in step.edits.items():
+                thread.size += message.size - thread.history[place].size
+                thread.history[place] = message
         if last is None or (step.purpose in ("side", "compaction") and last.purpose == step.purpose):
             return
         self.follow_ups += 1
-        change = _change(last, step, dropped) if self._has_requests or step.is_compacted else None
+        names = (name for name in last.settings | step.settings if name not in self._harmless)
+        settings = [name for name in names if last.settings.get(name) != step.settings.get(name)]
+        change = _change(last, step, dropped, settings) if self._has_requests or step.is_compacted else None
         lost = self._lost_tokens(last, step, thread.size, size_before) if self._has_counts else None
+        if lost is not None and lost <= _LEAST_LOSS and step.usage and step.usage.cached_tokens:
+            self._harmless.update(settings)
         usd = None
         if lost is not None and step.usage and self._prices:
             usd = lost * (self._prices.uncached(step.usage) - self._prices.read)
@@ -105,7 +117,7 @@ class CacheCheck:
         return lost >= self._smallest
 
     def _is_beyond(self, step: Step, dropped: Sequence[Message], cause: Cause, lost: int, size: int) -> bool:
-        if cause != "history_changed" or not (step.usage and step.usage.input_tokens):
+        if cause != "history_changed" or step.edits or not (step.usage and step.usage.input_tokens):
             return False
         edited = step.usage.input_tokens * _size(dropped) / max(1, _head_size(step) + size)
         return lost > 10 * edited and self._is_miss(step, lost - round(edited))
@@ -137,7 +149,9 @@ def _idle(last: Step, step: Step) -> str:
     return f"the prefix of call {last.call} was sent again{pause}"
 
 
-def _change(last: Step, step: Step, dropped: Sequence[Message]) -> tuple[Cause, str, str] | None:
+def _change(
+    last: Step, step: Step, dropped: Sequence[Message], settings: Sequence[str]
+) -> tuple[Cause, str, str] | None:
     """The first difference, in the order in which a prompt is built."""
     if step.is_compacted:
         return "compacted", *_history_difference(step, dropped)
@@ -146,11 +160,11 @@ def _change(last: Step, step: Step, dropped: Sequence[Message]) -> tuple[Cause, 
     if step.system != last.system:
         at, quote = _difference(last.system, step.system)
         return "system_changed", f"system prompt, character {at + 1}", quote
-    changed = (name for name in last.settings | step.settings if last.settings.get(name) != step.settings.get(name))
-    if name := next(changed, None):
+    if settings:
+        name = settings[0]
         before, after = (each.settings.get(name, "(not set)") for each in (last, step))
         return "settings_changed", f"the setting {name}", _difference(before, after)[1]
-    if dropped and step.added and not _has_only_grown(dropped, step.added):
+    if step.edits or (dropped and step.added and not _has_only_grown(dropped, step.added)):
         return "history_changed", *_history_difference(step, dropped)
     return None
 
@@ -182,13 +196,15 @@ def _tools_difference(before: Sequence[ToolSchema], after: Sequence[ToolSchema])
 
 
 def _history_difference(step: Step, dropped: Sequence[Message]) -> tuple[str, str]:
-    for index, (old, new) in enumerate(zip(dropped, step.added, strict=False), step.kept + 1):
+    start = min(step.edits, default=step.kept)
+    rewritten = [step.edits[start]] if step.edits else step.added
+    for index, (old, new) in enumerate(zip(dropped, rewritten, strict=False), start + 1):
         for before, after in _differing_blocks(old, new):
             at, quote = _difference(before.text, after.text)
             noun = _NOUNS.get(before.kind, "text")
             place = f"character {at + 1} of {noun}" if before.kind == after.kind else f"{noun} is gone"
             return f"message {index}, {place}", quote
-    return f"message {step.kept + 1}", ""
+    return f"message {start + 1}", ""
 
 
 def _differing_blocks(old: Message, new: Message) -> Iterator[tuple[Block, Block]]:

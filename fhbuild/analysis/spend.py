@@ -4,9 +4,11 @@ Each call's tokens are shared among the parts of its prompt, and the first of th
 charged only when it leaves the conversation, for all the calls that it sat through, so the work is linear.
 """
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
+from operator import attrgetter
 
 from attrs import define, frozen
 
@@ -85,11 +87,28 @@ class _Conversation:
         while self.parts and self.parts[-1].message >= messages:
             part = self.parts.pop()
             self.ends.pop()
-            self._pay(part, part.size * (self._rate - part.rate_before))
+            self._settle(part, self._rate)
             self._rate -= part.rate_from_here
-            if part.result:
-                part.result.times_sent += self._calls - part.calls_before
         return before == len(self.parts)
+
+    def rewrite(self, message: int, parts: list[_Part]) -> None:
+        """Settle one message's parts, and put others in their place."""
+        start, end = (find(self.parts, message, key=attrgetter("message")) for find in (bisect_left, bisect_right))
+        rate = before = sum(map(attrgetter("rate_from_here"), self.parts[:start]))
+        for part in self.parts[start:end]:
+            rate += part.rate_from_here
+            self._settle(part, rate)
+        parts = parts or [_Part("harness_messages", 0, message, None)]
+        parts[0].rate_from_here = rate - before
+        for part in parts:
+            part.rate_before, part.calls_before = rate, self._calls
+        self.parts[start:end] = parts
+        self.ends = list(accumulate(map(attrgetter("size"), self.parts), initial=0.0))
+
+    def _settle(self, part: _Part, rate: float) -> None:
+        self._pay(part, part.size * (rate - part.rate_before))
+        if part.result:
+            part.result.times_sent += self._calls - part.calls_before
 
     def push(self, part: _Part) -> None:
         part.rate_before, part.calls_before = self._rate, self._calls
@@ -124,6 +143,7 @@ class Attribution:
         self.results: dict[int, ResultCost] = {}
         self._prices, self._is_whole = prices, transcript.source == "gateway"
         self._instruction = (transcript.instruction or "").strip()[:200]
+        self._is_quoted = False
         self._latest: dict[str | None, tuple[int, Block]] = {}
         self._tool_sizes: dict[int, int] = {}
         threads: defaultdict[int, _Conversation] = defaultdict(lambda: _Conversation(self.dollars))
@@ -135,8 +155,10 @@ class Attribution:
 
     def _take(self, step: Step, conversation: _Conversation) -> None:
         usage = step.usage or Usage()
-        is_intact = conversation.keep(step.kept)
-        parts = list(self._parts(step))
+        is_intact = conversation.keep(step.kept) and not step.edits
+        for place, message in step.edits.items():
+            conversation.rewrite(place, list(self._parts(step, place, [message])))
+        parts = list(self._parts(step, step.kept, step.added))
         if id(step.tools) not in self._tool_sizes:
             self._tool_sizes[id(step.tools)] = sum(len(tool.definition) for tool in step.tools)
         head: dict[str, float] = {"tool_schemas": self._tool_sizes[id(step.tools)], "system_prompt": len(step.system)}
@@ -186,9 +208,9 @@ class Attribution:
         self.dollars["reasoning"] += thought * self._prices.output
         self.dollars["model_text"] += (tokens - thought) * self._prices.output
 
-    def _parts(self, step: Step) -> Iterator[_Part]:
-        opening = self._opening(step) if not step.kept else ()
-        for index, message in enumerate(step.added, step.kept):
+    def _parts(self, step: Step, start: int, messages: Sequence[Message]) -> Iterator[_Part]:
+        opening = () if start else self._opening(step, messages)
+        for index, message in enumerate(messages, start):
             for block in message.blocks:
                 if block.kind == "tool_result":
                     result = self._result(block)
@@ -201,13 +223,10 @@ class Attribution:
                     is_task = block in opening or (bool(self._instruction) and self._instruction in block.text)
                     yield _Part("instruction" if is_task else "harness_messages", block.size, index, None)
 
-    def _opening(self, step: Step) -> Sequence[Block]:
+    def _opening(self, step: Step, messages: Sequence[Message]) -> Sequence[Block]:
         """Where the main conversation does not open with the task's own words, its first message stands for them."""
-        first: Message | None = step.added[0] if step.added else None
-        if first is None or step.thread or step.is_compacted:
-            return ()
-        is_quoted = self._instruction and any(self._instruction in message.text for message in step.added[:8])
-        return () if is_quoted else first.blocks
+        self._is_quoted |= any(self._instruction in message.text for message in messages[:8] if self._instruction)
+        return () if not messages or step.thread or step.is_compacted or self._is_quoted else messages[0].blocks
 
     def _result(self, block: Block) -> ResultCost | None:
         """One that the harness has rewritten is charged to the call that it answers."""

@@ -17,6 +17,8 @@ _RECENT_THREADS = 32
 _LONGEST_TURN = 300
 """In messages: how far back a request is searched for the model's last turn."""
 _COMPACTED_SHARE = 0.8
+_MOST_EDITS = 8
+_SHORTEST_RUN = 6
 _DELEGATING = re.compile(r"agent|spawn|delegate|^task$", re.IGNORECASE)
 
 
@@ -42,6 +44,7 @@ class _Draft:
     is_answered: bool
     kept: int = 0
     added: Sequence[Message] = ()
+    edits: dict[int, Message] = field(factory=dict)
     told: Sequence[Message] = ()
     is_compacted: bool = False
     repeats_reply: bool = False
@@ -93,7 +96,7 @@ class _Sorter:
         turn_start, turn = _last_turn(history)
         thread = self._thread_of(prompt, opening, turn)
         last, earlier = thread.last, thread.history
-        draft.kept = shared_length(history, earlier)
+        draft.kept, draft.edits = _aligned(history, earlier)
         draft.added = new = history[draft.kept :]
         draft.repeats_reply = last is not None and _repeats(turn, last)
         if last and draft.kept < len(earlier):
@@ -105,6 +108,7 @@ class _Sorter:
                 last.purpose = "side"  # A question put to the conversation, whose answer was not kept in it.
         elif turn and not thread.drafts:
             new = [message for message in new if id(message) not in self._seen]
+        new = [*new, *draft.edits.values()]
         if last and draft.repeats_reply:
             self._await_renamed(last, [block for block in turn if block.kind == "tool_call"])
         if thread.drafts and not thread.drafts[-1].is_answered:
@@ -231,6 +235,21 @@ class _Sorter:
             yield from (_step(draft, number, draft.purpose or purposes[draft.call]) for draft in thread.drafts)
 
 
+def _aligned(history: list[Message], earlier: list[Message]) -> tuple[int, dict[int, Message]]:
+    """How much of an earlier history is kept, and the few edits within that.
+
+    Without the edits, a clock in the first message would make each step hold the whole conversation.
+    """
+    kept = at = shared_length(history, earlier)
+    edits = {}
+    while at < min(len(history), len(earlier)) and len(edits) < _MOST_EDITS:
+        edits[at] = history[at]
+        run = shared_length(history[at + 1 :], earlier[at + 1 :])
+        at += 1 + run
+        kept = at if run >= _SHORTEST_RUN else kept
+    return kept, {place: message for place, message in edits.items() if place < kept}
+
+
 def _last_turn(history: list[Message]) -> tuple[int, list[Block]]:
     """Where the model's last turn starts in a history, and its blocks."""
     start, blocks = len(history), list[Block]()
@@ -311,6 +330,7 @@ def _step(draft: _Draft, thread: int, purpose: Purpose) -> Step:
         settings=draft.settings,
         kept=draft.kept,
         added=tuple(draft.added),
+        edits=draft.edits,
         is_compacted=draft.is_compacted,
         told=tuple(draft.told),
         is_answered=draft.is_answered,

@@ -85,6 +85,8 @@ class Step:
     kept: int = 0
     added: tuple[Message, ...] = ()
     """The request's history: the first `kept` messages of the thread's last answered request, then these."""
+    edits: dict[int, Message] = field(factory=dict)
+    """By their place among the kept messages, those that were rewritten."""
     is_compacted: bool = False
     """The history was replaced by a shorter one before this call."""
     told: tuple[Message, ...] = ()

@@ -40,13 +40,13 @@ class Try:
         self.folder, self.calls, self.prompts, self.packer = folder, [], [], Packer(lambda value: value)
         (folder / "transcript").mkdir()
 
-    def ask(self, history, reply, *, system="rules " * 1000, tools=SHELL_TOOLS["chat"], is_missed=False):
+    def ask(self, history, reply, *, system="rules " * 1000, tools=SHELL_TOOLS["chat"], is_missed=False, **settings):
         """With no reply, the call is rejected."""
         number, body = (
             len(self.calls) + 1,
-            {"tools": tools, "messages": [{"role": "system", "content": system}, *history]},
+            {"tools": tools, **settings, "messages": [{"role": "system", "content": system}, *history]},
         )
-        prompt, usage = json.dumps(body), None
+        prompt, usage = json.dumps([tools, body["messages"]]), None
         if reply:
             cached = max([0, *(shared_length(prompt, earlier) for earlier in self.prompts if not is_missed)])
             usage = Usage(input_tokens=len(prompt) // 4, cached_tokens=cached // 4, output_tokens=50)
@@ -102,9 +102,34 @@ def test_an_edited_history_is_still_one_conversation(attempt, view, broken):
     assert [step.results[0].text[:8] for step in attempt.steps[:4]] == [f"{name} output" for name in "abcd"]
 
 
+@pytest.mark.parametrize("place", [0, 2])
+def test_an_edit_far_back_is_held_once_and_priced_as_if_all_after_it_were_new(tmp_path, monkeypatch, place):
+    def view(history):
+        edited = [each | {"content": f"{len(history)} {each['content']}"} for each in history[place : place + 1]]
+        return history[:place] + edited + history[place + 1 :]
+
+    attempt = Try(tmp_path)
+    attempt.work("abcdefghijkl", view=view)
+    attempt.read()
+    steps, analysis = attempt.steps, attempt.analysis
+    monkeypatch.setattr("fhbuild.evidence.transcript_threads._MOST_EDITS", 0)
+    attempt.read()
+
+    assert (len(steps[-1].added), len(attempt.steps[-1].added)) == (2, 23 - place)
+    assert analysis.cache_breaks == attempt.analysis.cache_breaks
+    assert analysis.spend.by_source == pytest.approx(attempt.analysis.spend.by_source, rel=0.02)
+
+
 def test_a_miss_is_the_providers_even_beside_a_slight_edit(attempt):
     history = attempt.work("ab", view=lambda history: [*history, user(f"Turn {len(history)}.")])
     attempt.ask(history, words("Done."), is_missed=True)
+
+    assert attempt.read()[1] == [(3, "provider_miss")]
+
+
+def test_a_setting_that_has_changed_for_free_is_not_blamed_for_a_miss(attempt):
+    history = attempt.work("b", attempt.work("a", user="one"), user="two")
+    attempt.ask(history, words("Done."), is_missed=True, user="three")
 
     assert attempt.read()[1] == [(3, "provider_miss")]
 
