@@ -98,9 +98,10 @@ def _ending(trial: ScoredTrial, steps: Sequence[Step]) -> Iterator[_Found]:
         yield _Found("context_overflow", last, "The context overflowed", message or name)
     elif not _NOT_THE_HARNESS.search(name):
         lines = [line for line in harness_output(trial).splitlines()[-30:] if line.strip()]
-        quote = next((line for line in reversed(lines) if _ERROR_LINE.search(line[:300])), lines[-1] if lines else "")
+        quote = next((line for line in reversed(lines) if _ERROR_LINE.search(line[:300])), "")
+        quote = quote or " · ".join([*lines[-1:], message or name])
         when = "before its first call" if last is None else f"after call {last}"
-        yield _Found("crashed", last, f"The harness crashed {when}", quote or f"{name}: {message}")
+        yield _Found("crashed", last, f"The harness crashed {when}", quote)
 
 
 def _overflows(trial: ScoredTrial) -> Iterator[_Found]:
@@ -144,8 +145,8 @@ def _lookups(trial: ScoredTrial, transcript: Transcript | None) -> Iterator[_Fou
 
 def _loops(thread: Sequence[Step], has_passed: bool) -> Iterator[_Found]:
     """The same step, or the same few in turn, again and again."""
-    # A request that adds nothing is a resend. In a harness without tools, the text is the action.
-    steps = [step for step in thread if step.added]
+    # A request that adds nothing is a resend. Text is an action only in a harness that answers it.
+    steps = [step for step in thread if step.added and (step.tool_calls or step.told)]
     if len(steps) < LOOP_REPEATS:
         return
     actions = [step.action for step in steps]

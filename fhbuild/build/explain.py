@@ -95,6 +95,8 @@ def _against(variant: Variant, ours: _Explained, control: _Explained | None) -> 
     control_run = side.run if side else None
     if control_run:
         control = _explained(variant, control_run)
+    elif side:
+        return _Against(control=side.label, gap=None, partings=())
     if control is None or control.is_rehearsal != ours.is_rehearsal:
         return None
     partings = []

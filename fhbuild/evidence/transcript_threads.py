@@ -241,7 +241,7 @@ def _aligned(history: list[Message], earlier: list[Message]) -> tuple[int, dict[
     Without the edits, a clock in the first message would make each step hold the whole conversation.
     """
     kept = at = shared_length(history, earlier)
-    edits = {}
+    edits: dict[int, Message] = {}
     while at < min(len(history), len(earlier)) and len(edits) < _MOST_EDITS:
         edits[at] = history[at]
         run = shared_length(history[at + 1 :], earlier[at + 1 :])

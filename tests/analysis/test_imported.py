@@ -55,6 +55,15 @@ def test_an_imported_job_is_explained_as_far_as_its_trajectory_allows(project):
     assert (parted["shared_steps"], parted["call"]) == (1, 2) and "make" in parted["control_did"]
 
 
+def test_steps_that_only_say_the_same_are_no_loop(project):
+    write_job(project, "ours", ["ls"], 1)
+    project.write(
+        "ours/task__a/agent/trajectory.json", json.dumps({"steps": [{"source": "agent", "message": "ok"}] * 6})
+    )
+
+    assert project.json("explain", "evidence=ours")[0]["findings"] == []
+
+
 def test_two_names_for_the_shell_are_one_source_of_a_gap(project):
     write_job(project, "ours", ["ls", "make"], 1)
     write_job(project, "theirs", ["ls", "make"], 1, tool="exec_command")
