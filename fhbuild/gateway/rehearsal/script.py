@@ -11,8 +11,8 @@ from fhbuild.checkpoint import variables
 from fhbuild.errors import ConfigError
 from fhbuild.gateway.rehearsal.solution import Copy, copies_of, play_command
 from fhbuild.records.convert import structure
-from fhbuild.records.task import read_task_table
-from fhbuild.records.values import table, tables
+from fhbuild.records.task import Task, read_task
+from fhbuild.records.values import table
 
 SHELL = "shell"
 """In a script, whichever tool the harness runs commands with."""
@@ -54,11 +54,9 @@ class Script:
 
 def read_scripts(task_folder: Path) -> list[Script]:
     """One for each step. A step with no solution folder has the task's, as under Harbor."""
-    settings = read_task_table(task_folder) if (task_folder / "task.toml").exists() else {}
-    declared = table(table(settings.get("solution")).get("env"))
-    env = variables.resolve({name: str(value) for name, value in declared.items()})
-    shared = task_folder / "solution"
-    own = [task_folder / "steps" / str(step.get("name")) / "solution" for step in tables(settings.get("steps"))]
+    task = read_task(task_folder) if (task_folder / "task.toml").exists() else Task(id="", folder=task_folder)
+    env, shared = variables.resolve(task.solution.env), task_folder / "solution"
+    own = [task_folder / "steps" / str(table(step).get("name")) / "solution" for step in task.steps]
     folders = [folder if folder.is_dir() else shared for folder in own] or [shared]
     return [Script(_scripted(folder / "rehearsal.json"), copies_of(folder, env)) for folder in folders]
 
