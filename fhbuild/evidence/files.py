@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from fhbuild.errors import EvidenceError
+from fhbuild.records.values import Json, table
 from fhbuild.store.archive import MAX_FILES
+from fhbuild.store.codec import decoded
 
 MAX_RECORD_BYTES = 64 * 2**20
 """Of a result file, a line of a log, or a step of a trajectory."""
@@ -176,18 +178,25 @@ def blocks(path: Path) -> Iterator[bytes]:
 
 def marked_objects(block: bytes, marker: bytes, also: bytes = b"") -> Iterator[dict[str, Any] | None]:
     """The JSON lines that hold both texts; None for one that is broken. No other line is even split off."""
-    end = 0
-    while (found := block.find(marker, end)) >= 0:
-        start, end = block.rfind(b"\n", 0, found) + 1, block.find(b"\n", found) + 1 or len(block)
+    end, size, find = 0, len(block), block.find
+    while (found := find(marker, end)) >= 0:
+        start, end = block.rfind(b"\n", end, found) + 1 or end, find(b"\n", found) + 1 or size
         # A last line may have been cut before the second text.
-        if end < len(block) and block.find(also, start, end) < 0:
+        if end < size and find(also, start, end) < 0:
             continue
-        line = block[start:end].decode(errors="replace").lstrip("\ufeff \t")
-        if line.startswith("{"):
-            try:
-                yield json.loads(line)
-            except (ValueError, RecursionError):
-                yield None
+        try:
+            yield decoded(block[start:end], Json)
+        except (ValueError, RecursionError):  # Python's own reader is slower, and takes more.
+            line = block[start:end].decode(errors="replace").lstrip("\ufeff \t")
+            if line.startswith("{"):
+                yield _object_or_none(line)
+
+
+def _object_or_none(line: str) -> Json | None:
+    try:
+        return table(json.loads(line))
+    except (ValueError, RecursionError):
+        return None
 
 
 def members(path: Path) -> Iterator[tuple[str, Any]]:

@@ -19,6 +19,8 @@ from fhbuild.records.values import moment
 
 RELAY_LOG = "kimi-relay.jsonl"
 _TEXT_SUFFIXES = (".jsonl", ".ndjson", ".json", ".txt", ".log", ".out", "")
+_OPENING_BYTES = 2**15
+"""Most logs show their format by then, which spares a search of the rest for every other format."""
 _CLOSING_BYTES, _CLOSING_LINES = 2**15, 8
 _SIGNS_OF_USAGE = (b'"usage"', b'okens"')
 _SOURCES = ("atif", "exo", "mini-swe-agent", *(format.name for format in FORMATS))
@@ -114,7 +116,7 @@ class Logs:
         entries: list[Entry] = []
         try:
             for block in blocks(path):
-                format = format or _recognise(block)
+                format = format or _recognise(block[: block.find(b"\n", _OPENING_BYTES) + 1]) or _recognise(block)
                 if format:
                     entries += _entries(block, format)
                     check_call_records(path, len(entries))

@@ -58,7 +58,7 @@ def inclusive(prompt: object, cached: object, output: object, written: object = 
 
 
 def _exclusive(fresh: object, cached: object, output: object, written: object = None) -> Usage:
-    reads, writes = count(cached) or 0, count(written)
+    reads, writes = count(cached) or 0, None if written is None else count(written)
     prompt = (count(fresh) or 0) + reads + (writes or 0)
     return Usage(input_tokens=prompt, cached_tokens=reads, cache_write_tokens=writes, output_tokens=count(output) or 0)
 
@@ -69,9 +69,8 @@ def tool_call(name: object, arguments: object) -> ToolCall:
 
 
 def _tools(content: object, kind: str, arguments: str) -> tuple[ToolCall, ...]:
-    return tuple(
-        tool_call(part.get("name"), part.get(arguments)) for part in tables(content) if part.get("type") == kind
-    )
+    calls = [part for part in tables(content) if part.get("type") == kind]
+    return tuple([tool_call(part.get("name"), part.get(arguments)) for part in calls])
 
 
 def _picked(usage: Line, names: Iterable[str]) -> list[object]:

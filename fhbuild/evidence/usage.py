@@ -42,7 +42,9 @@ def billed(usage: Usage | None) -> tuple[int, ...]:
 
 
 def has_tokens(usage: Usage | None) -> bool:
-    return any(billed(usage))
+    if usage is None:
+        return False
+    return bool(usage.input_tokens or usage.output_tokens or usage.cached_tokens or usage.cache_write_tokens)
 
 
 @frozen(kw_only=True)

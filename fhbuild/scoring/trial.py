@@ -9,7 +9,6 @@ from typing import TypeVar
 
 from attrs import evolve
 
-from fhbuild.evidence.atif import atif_document
 from fhbuild.evidence.files import Unreadable, is_folder, is_regular, listing, read_ends, read_object, regular_files
 from fhbuild.evidence.ledger import Ledger, read_ledger, read_refused_hosts
 from fhbuild.evidence.recorded import blank, read_completion, read_typed
@@ -245,5 +244,9 @@ def record_trial(folder: Path, variant: Variant) -> TrialResult:
 
 def write_trajectory(home: Path, trial: ScoredTrial, harness: str, version: str | None, prices: PriceTable) -> None:
     """If the try has a transcript."""
-    if os.path.isdir(f"{trial.folder}/{TRANSCRIPT}") and (document := atif_document(trial, harness, version, prices)):
+    if not os.path.isdir(f"{trial.folder}/{TRANSCRIPT}"):
+        return
+    from fhbuild.evidence.atif import atif_document  # It brings every protocol with it, which scoring does without.
+
+    if document := atif_document(trial, harness, version, prices):
         write_atomically(home / TRAJECTORY, json.dumps(document, ensure_ascii=False) + "\n")
