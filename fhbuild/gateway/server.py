@@ -19,7 +19,7 @@ from fhbuild.gateway.upstream import ProviderUpstream, RehearsalUpstream, Upstre
 from fhbuild.records.ledger import EGRESS_LOG, Phase
 from fhbuild.records.task import Task
 from fhbuild.records.tries import Abort, Observation, WorkerSpec
-from fhbuild.store.redaction import Redactor
+from fhbuild.store.redaction import SHORTEST_KEY, SHORTEST_NAMED_SECRET, Redactor
 
 
 class Gateway:
@@ -42,7 +42,8 @@ class Gateway:
         self._model = provider.wire_model
         path = task.folder / "instruction.md"  # A task of several steps has none.
         instruction = path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
-        redactor = Redactor([key, *named_secrets])
+        keys = [key] if len(key) >= SHORTEST_KEY else []
+        redactor = Redactor([*keys, *named_secrets], SHORTEST_NAMED_SECRET)
         self.transcript = Recorder(evidence, redactor, instruction, keeps=spec.keeps_transcript, task_id=task.id)
         self.relay = Relay(spec.manifest, upstream, evidence, key, lambda: self.phase, on_abort, self.transcript)
         egress_log = Journal(evidence / EGRESS_LOG, self.relay.abort)

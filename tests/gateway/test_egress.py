@@ -173,6 +173,15 @@ def test_many_connections_at_once_each_reach_their_own_port(tmp_path):
         assert inside(f"''.join({pool}.map({ask}, [{first}, {second}] * 20))") == "ab" * 20
 
 
+def test_connections_past_the_limit_wait_until_there_is_room(tmp_path, monkeypatch):
+    monkeypatch.setattr("fhbuild.gateway.egress.router.MAX_OPEN", 2)
+    with serving(echo) as port, trial(tmp_path, allowed_hosts=[LITERAL]) as (_, inside):
+        inside(f"len(held := [socket.create_connection(('{LITERAL}', {port})) for _ in 'ab'])")
+        assert inside(f"socket.create_connection(('{LITERAL}', {port}), 0.1)") == "TimeoutError"
+        inside("[each.close() for each in held]")
+        assert inside(f"socket.create_connection(('{LITERAL}', {port}), 30).recv(5).decode()") == "hello"
+
+
 def test_a_phase_with_no_network_ends_what_was_open(tmp_path):
     task = {"verifier": VerifierPhase(network_mode="no-network")}
     with serving(echo) as port, trial(tmp_path, allowed_hosts=["site.test"], task=task) as (rig, inside):

@@ -4,12 +4,13 @@ Each allowed name is given an address of its own, so the address that a client d
 """
 
 import asyncio
+import resource
 import socket
 import struct
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from contextlib import asynccontextmanager, closing, suppress
-from ipaddress import ip_network
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,8 @@ Peers = Mapping[str, Mapping[str, str]]
 
 MAX_OPEN = 4096
 """Of look-ups and connections together. Past it, packets are dropped, and their senders try again."""
+_SPARE_FILES = 256
+_NAMES = ip_network(NAMES_RANGE)
 _HANDSHAKE_SECONDS = 10.0
 _SO_ORIGINAL_DST = 80
 _BROKEN = (OSError, EOFError, asyncio.LimitOverrunError)
@@ -36,7 +39,7 @@ _BROKEN = (OSError, EOFError, asyncio.LimitOverrunError)
 class Router:
     def __init__(self, policy: HostPolicy, log: Journal, phase: Callable[[], Phase]) -> None:
         self.policy, self._log, self._phase = policy, log, phase
-        self._free_addresses = (str(each) for each in ip_network(NAMES_RANGE).hosts() if str(each) != GATEWAY)
+        self._free_addresses = (str(each) for each in _NAMES.hosts() if str(each) != GATEWAY)
         self._addresses: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self._lately_refused: deque[str] = deque(maxlen=64)
@@ -71,6 +74,11 @@ class Router:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
+    def _has_room(self) -> bool:
+        """A worker that ran out of files could not write its ledger, and the agent would have won another try."""
+        files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        return len(self._tasks) < min(MAX_OPEN, (files - _SPARE_FILES) // 2)
+
     def _start(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
         self._tasks.add(task)
@@ -85,7 +93,7 @@ class Router:
     def _hear_question(self, resolver: socket.socket, peers: Peers) -> None:
         with suppress(OSError):
             query, asker = resolver.recvfrom(512)
-            if (question := Question.read(query)) and len(self._tasks) < MAX_OPEN:
+            if (question := Question.read(query)) and self._has_room():
                 self._start(self._answer(resolver, asker, question, peers.get(asker[0], {})))
 
     async def _answer(self, resolver: socket.socket, asker: Endpoint, asked: Question, own: Mapping[str, str]) -> None:
@@ -117,7 +125,7 @@ class Router:
             if attempt and not attempt.is_tcp:
                 self._record(self._host_at(attempt.target), attempt.target[1], allowed=False)
                 sender.sendto(attempt.refusal(), attempt.source)
-            elif attempt and (attempt.source, attempt.target) not in self._attempts and len(self._tasks) < MAX_OPEN:
+            elif attempt and (attempt.source, attempt.target) not in self._attempts and self._has_room():
                 self._attempts.add((attempt.source, attempt.target))
                 self._start(self._admit(attempt, sender))
 
@@ -154,8 +162,10 @@ class Router:
         target = _dialled(writer.get_extra_info("socket"))
         if waiting := next((each for each in self._expected.get(target, ()) if not each.done()), None):
             waiting.set_result((reader, writer))
-        else:
+        elif self._has_room():
             self._start(self._admit_accepted((reader, writer), target))
+        else:
+            _reset(writer)
 
     async def _admit_accepted(self, near: Streams, target: Endpoint) -> None:
         """A connection that passed no gate: one to a lent port, or any on a kernel with no nftables."""
@@ -172,7 +182,8 @@ class Router:
     async def _judge(self, target: Endpoint) -> Destination:
         """Logs the request, and raises PermissionError if it is refused."""
         host, port = self._host_at(target), target[1]
-        allowed = self.policy.allows(self._phase(), host, port)
+        is_nobodys = host == target[0] and ip_address(host) in _NAMES
+        allowed = not is_nobodys and self.policy.allows(self._phase(), host, port)
         addresses = await resolve(host) if allowed else []
         allowed = allowed and all(self.policy.allows_address(host, port, each) for each in (host, *addresses))
         self._record(host, port, allowed)

@@ -16,6 +16,7 @@ from fhbuild.runners.adapter.compose import MAIN, task_services
 from fhbuild.runners.adapter.plan import TRY_LABEL
 from fhbuild.runners.docker.container import PRINT_APT_SOURCES
 from fhbuild.runners.docker.engine import attempt, docker, running
+from fhbuild.runners.inspection import require_programs
 from fhbuild.store.content import folder_digest
 from fhbuild.store.files import log_tail
 
@@ -66,6 +67,15 @@ def fetch_images(manifest: Manifest, task: Task, log: Path) -> list[str]:
     wanted = set(mains.values()) if "apt" in manifest.egress.registries else set()
     look = ("run", "--rm", "--network=none", "--entrypoint=sh")
     return apt_hosts("\n".join(attempt(*look, image, "-c", PRINT_APT_SOURCES) or "" for image in wanted))
+
+
+def require_bash(image: str, name: str) -> None:
+    """For a separate verifier's image, before the agent of the try `name` starts."""
+    try:
+        docker("run", "--rm", "--network=none", f"--label={TRY_LABEL}={name}", "--entrypoint=bash", image, "-c", ":")
+    except SetupError as error:
+        if "executable file not found" in str(error):
+            require_programs("of the task's verifier", lambda path: False, None)
 
 
 def pull_all(manifest: Manifest, checkpoint: Path, log: Path) -> None:

@@ -51,6 +51,8 @@ async def _start(trial: Trial, stack: AsyncExitStack) -> tuple[RunnerProcess, At
         networks.model_port = await _serve_on_host(trial)
     for context in images.contexts(task):
         await networks.of(context)
+    if verifiers := main_images.get("tests"):  # Found out later, it would have cost an agent's work.
+        await asyncio.to_thread(images.require_bash, verifiers, name)
     trial.limits_enforced = _limits_enforced(trial)
     runner.writer.write(json.dumps(asdict(make_plan(trial, networks.model_port, main_images))).encode() + b"\n")
     return runner, Attendant(trial, task, networks)

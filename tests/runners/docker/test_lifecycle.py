@@ -115,7 +115,11 @@ def test_an_image_that_cannot_be_had_is_named(project, engine):
     for name, lacking in (("no-bash", "/bin/bash"), ("no-shell", "/bin/bash /bin/sh")):
         dockerfile = f"{BUILT['environment/Dockerfile']}RUN rm {lacking}\n"
         rig.write_task(project, name, files={"environment/Dockerfile": dockerfile})
+    files = {"tests/Dockerfile": f"{BUILT['environment/Dockerfile']}RUN rm /bin/bash\n"}
+    rig.write_task(project, "verifier", settings='[verifier]\nenvironment_mode = "separate"', files=files)
     found = rig.run(project, engine, *WORDS, check=False)
+    assert "verifier has no bash" in found["verifier"]["error"]
+    assert found["verifier"].completion["agent_started_at"] is None
     assert "has no bash" in found["no-bash"]["error"] and "has no bash" in found["no-shell"]["error"]
     assert {trial["status"] for trial in found.values()} == {"infra_invalid"}
     assert "127.0.0.1:9/absent:1 cannot be pulled" in found["absent"]["error"]

@@ -1,6 +1,5 @@
 """One runtime: a folder as its disk, and mount, PID and network namespaces of its own."""
 
-import json
 import os
 import socket
 import subprocess
@@ -62,9 +61,12 @@ def make_image(disk):
         (disk / name).symlink_to(f"usr/{name}")
     (disk / "own/etc/profile.d/path.sh").write_text("PATH=/own/bin:$PATH\n")
     write_program(disk / "own/bin/python3", 'exec /opt/python/bin/python3 "$@"')
-    npm_settings = {"registry": "https://npm.mirror.test/", "globalconfig": "/usr/local/etc/npmrc"}
-    write_program(disk / "own/bin/npm", f"echo '{json.dumps(npm_settings)}'")
+    write_program(disk / "own/bin/npm", """[ "$2" = get ] && echo https://npm.mirror.test/ || echo {}""")
     write_program(disk / "opt/runta/runta-runc", "echo 'the injected init hangs' >&2; exit 1")
+
+
+def link_runtas_runc(disk):
+    (disk / "own/usr/local/sbin/runc").unlink(missing_ok=True)
     (disk / "own/usr/local/sbin/runc").symlink_to("/opt/runta/runta-runc")
 
 

@@ -12,7 +12,7 @@ from aiohttp import web
 from fhbuild.store.files import remove_tree
 from tests.runtimes.runta_standin import proxy, replies, stream
 from tests.runtimes.runta_standin.faults import Faults
-from tests.runtimes.runta_standin.guest import PATH, Guest, copy_disk, make_image
+from tests.runtimes.runta_standin.guest import PATH, Guest, copy_disk, link_runtas_runc, make_image
 
 TOKEN = "standin-token"
 QUOTA = (32, 65536)
@@ -195,6 +195,7 @@ class StandIn:
 
     async def _first_boot(self, runtime, source, *, is_restore):
         await asyncio.to_thread(copy_disk, source, self.folder / runtime["id"])
+        link_runtas_runc(self.folder / runtime["id"])  # By one live run's report, a restore brings it back.
         await asyncio.sleep(self.faults.ready_after_seconds)
         if is_restore and self.faults.take("broken_restore"):
             runtime["status"] = "error"
