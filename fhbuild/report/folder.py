@@ -69,7 +69,9 @@ class ReportFolder:
         name, content = f"{TRIAL_PAGES}/{name}", text.encode(errors="replace")
         if not self._is_current(name, content):
             # Not atomically, which costs as much as drawing it: a command that is killed here draws it again.
-            with open(f"{self.path}/{name}", "wb") as file:
+            if name in self._found:
+                (self.path / name).unlink()  # In a folder that came from elsewhere, it could be a link.
+            with open(f"{self.path}/{name}", "xb") as file:
                 file.write(content)
 
     def drop_the_rest(self) -> None:

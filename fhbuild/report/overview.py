@@ -38,6 +38,7 @@ from fhbuild.report.view import (
     heading_row,
     present,
 )
+from fhbuild.scoring.baselines import read_baselines
 from fhbuild.scoring.boards import sweep_boards
 
 VERDICTS = "verdicts.json"
@@ -222,6 +223,7 @@ def _boards(cohort: Sequence[Entrant], benchmark: Benchmark, display_rank: bool)
     if cohort[0].scores.scoring == "frontier-v1":
         return []
     runs = [(str(each.name.without_model), each.scores) for each in cohort]
+    has_verdicts = bool(read_baselines(benchmark, cohort[0].model))  # They are on each run's own page.
     sections = []
     for number, each in enumerate(sweep_boards(benchmark, runs, rank_all=display_rank), 1):
         on_it = [one for one in cohort if each.model in (None, benchmark.board_of(one.model) or model_id(one.model))]
@@ -230,7 +232,7 @@ def _boards(cohort: Sequence[Entrant], benchmark: Benchmark, display_rank: bool)
         hrefs = {name: _link(own[0]) for name, own in by_name.items() if len(own) == 1}
         chart = evolve(board.board_chart(each, benchmark, apart), name=f"board-{number}")
         blocks: list[Block] = [
-            Labels(board.board_labels(each, has_verdicts=False)),
+            Labels(board.board_labels(each, has_verdicts=has_verdicts)),
             chart,
             board.board_table(each, hrefs),
         ]

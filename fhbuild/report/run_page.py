@@ -103,7 +103,8 @@ def _explanations(report: ReportInput) -> list[object]:
     labels: list[object] = [dearest and explain.break_label(dearest, analysis.spend)]
     for kind, _ in Counter(finding.kind for finding in analysis.findings).most_common(1):
         example = next(finding.summary for finding in analysis.findings if finding.kind == kind)
-        labels.append(label("Findings", plural(len(analysis.findings), "finding"), example, "warn", "#findings"))
+        note = example if len(analysis.findings) == 1 else f"such as: {example}"
+        labels.append(label("Findings", plural(len(analysis.findings), "finding"), note, "warn", "#findings"))
     return labels
 
 

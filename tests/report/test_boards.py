@@ -8,7 +8,8 @@ from fhbuild.config.variants import variants_of
 from fhbuild.normalize import normalize
 from fhbuild.records.benchmark import Ruling
 from fhbuild.report.publish import overview, report
-from tests.report.pages import Page, assert_links_resolve, lite_job
+from tests.report.pages import Page, assert_links_resolve, lite_job, reported
+from tests.scoring.runs import write
 
 MODELS = ("glm-5.3-flash", "kimi-k3")
 
@@ -54,3 +55,15 @@ def test_a_ruling_shows_the_score_both_ways(sweep, tmp_path):
     page = Page(report(ruled))
     assert f"{passes}/100 passed {passes + 1}/100 before rulings" in page.text
     assert [row[0] for row in page.rows["tasks"] if "ruled a failure" in row[1]] == [passed.id]
+
+
+def test_arena_s_trials_give_the_verdicts_and_the_grid(sweep, tmp_path):
+    tasks = [task.partition("/")[2] for task in sweep[0].benchmark.task_ids]
+    fields = ["task", "harness", "model", "attempt", "outcome", "flag", "cost_usd", "input_tokens", "cached_tokens"]
+    trials = [[task, 0, 0, n, int(n > 1), 0, 2.0, 100, 50, 60] for task in range(25) for n in (1, 2, 3, 4)]
+    names = {"tasks": tasks, "harnesses": [{"id": "zeta", "label": "Zeta"}], "models": [{"id": MODELS[0]}]}
+    write(tmp_path / "lite.json", names | {"trial_fields": [*fields, "run_seconds"], "trials": trials})
+    results = f"benchmark.results='{tmp_path / 'lite.json'}'"
+    page = reported(sweep[0].evidence, tmp_path, "benchmark=frontier-v1.1-lite", results)
+    assert [cell.partition(" · ")[0] for cell in page.row("comparison", "Zeta")[-2:]] == ["Better", "Cheaper"]
+    assert page.row("grid", tasks[0])[-1] == "1/4" and "no paired verdict" not in page.text

@@ -10,10 +10,14 @@ from attrs import evolve
 
 from fhbuild.records.convert import unstructure
 from fhbuild.records.ledger import HostRequest, ToolCall, ToolResult
+from fhbuild.report import view
+from fhbuild.report.render.html import page_html
+from fhbuild.report.view import Passage, Section
+from tests.provider import KEY
 from fhbuild.report.links import page_name
 from fhbuild.report.standing import exclusive_solves
 from tests.report.pages import BASELINES, HOSTILE, UNSOLVED, Page, assert_links_resolve, reported
-from tests.scoring.runs import TASKS, Run, call, lines, raised, write
+from tests.scoring.runs import TASKS, Run, atif, call, lines, raised, write
 
 
 @pytest.fixture(scope="module")
@@ -192,6 +196,34 @@ def test_an_older_ledger_s_results_go_with_their_calls_by_id(tmp_path):
     run.meter([call((9, 0, 9), tools=("shell",), tool_calls=asked), call((9, 0, 9), tool_results=answers)])
     said = trial_page(reported(run.folder, tmp_path)).steps["call-1"]
     assert said[3::2] == ["ask a", "answer a", "ask b", "answer b"]
+
+
+def test_an_imported_trajectory_is_told_as_text_and_without_an_exported_key(tmp_path, monkeypatch):
+    monkeypatch.setenv("ACME_API_KEY", KEY)
+    asked = {"tool_call_id": "a", "function_name": "<i>shell", "arguments": {"command": HOSTILE}}
+    results = {"results": [{"source_call_id": "a", "content": f"{KEY}</pre></details><img src=x>" * 100}]}
+    step = {"source": "agent", "message": HOSTILE, "tool_calls": [asked], "observation": results}
+    run = Run(tmp_path)
+    write(run.add() / "agent/trajectory.json", atif([]) | {"steps": [step | {"metrics": {"prompt_tokens": 9}}]})
+    page = trial_page(reported(run.folder, tmp_path))
+    assert "Calls <i>shell" in page.steps["call-1"] and page.steps["call-1"][-1].count("<img src=x>") == 100
+    assert not {"script", "img"} & page.tags and KEY[:10] not in page.path.read_text()
+
+
+def test_only_a_picture_that_is_in_the_page_is_shown():
+    urls = ["data:image/png;base64,AAAA", "https://example.com/a.png", 'data:image/png;base64,A" onerror="x']
+    sections = [Section("steps", "Steps", [Passage("Result", "", images=urls)])]
+    html = page_html(view.Page(brand="", title="", labels=[], sections=sections))
+    assert re.findall(r'<img .*?src="(.*?)"', html) == urls[:1]
+
+
+def test_a_page_that_is_a_link_is_replaced_and_not_followed(tmp_path):
+    run = Run(tmp_path)
+    run.add()
+    path, other = trial_page(reported(run.folder, tmp_path)).path, write(tmp_path / "other", "mine")
+    path.unlink()
+    path.symlink_to(other)
+    assert trial_page(reported(run.folder, tmp_path)).steps and other.read_text() == "mine"
 
 
 def test_a_user_s_own_baselines(run, project, monkeypatch):

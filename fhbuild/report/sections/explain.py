@@ -104,15 +104,15 @@ def cache_section(report: ReportInput) -> Section | None:
         Row(
             [
                 Text(group.summary, "The provider's miss" if group.is_providers else "The harness's break"),
-                (_place(group.example, report.links), Text(group.example.where, tone="code")),
-                Text(number(group.breaks), f"in {plural(group.trials, 'trial')}"),
                 Text(dollars(group.lost_usd, "Unknown"), f"of {dollars(analysis.spend.usd)}" if group.lost_usd else ""),
+                Text(number(group.breaks), f"in {plural(group.trials, 'trial')}"),
+                (_place(group.example, report.links), Text(group.example.where, tone="code")),
             ]
         )
         for group in analysis.break_groups
     ]
-    columns: list[Entry] = ["Cause", "Dearest break", "Calls", label("Cache breaks", "Lost", "estimated")]
-    return Section("cache", "Cache", [labels, Table(columns, rows, figures=[2, 3], kind="prose")] if rows else [labels])
+    columns: list[Entry] = ["Cause", label("Cache breaks", "Lost", "estimated"), "Calls", "Dearest break"]
+    return Section("cache", "Cache", [labels, Table(columns, rows, figures=[1, 2], kind="prose")] if rows else [labels])
 
 
 def findings_section(report: ReportInput) -> Section | None:

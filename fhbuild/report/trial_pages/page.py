@@ -154,14 +154,13 @@ def _changes(transcript: Transcript | None) -> Section | None:
     changes = transcript.changes if transcript else None
     if changes is None:
         return None
-    blocks: list[Block] = [
-        Passage(
-            joined(each.path, each.change, each.size is not None and plural(each.size, "byte")), each.diff or "", "diff"
-        )
-        for each in changes.files
-    ]
+    titled = [(joined(each.path, each.change, each.size and f"{each.size:,} bytes"), each.diff) for each in changes.files]
+    blocks: list[Block] = [Passage(title, diff, "diff") for title, diff in titled if diff]
+    others = [title for title, diff in titled if not diff]
     if changes.unlisted:
-        blocks.append(Passage(f"And {plural(changes.unlisted, 'more file')}", ""))
+        others.append(f"and {plural(changes.unlisted, 'more file')}")
+    if others:
+        blocks.append(Passage("Files with no diff", "\n".join(others)))
     return Section("changes", "Changes on disk", blocks or [Passage("No file changed", "")])
 
 
@@ -185,7 +184,7 @@ def _remarks(analysis: TrialAnalysis) -> dict[int | None, list[Text]]:
     for each in analysis.cache_breaks:
         lost = each.lost_usd and f"about {dollars(each.lost_usd)} lost"
         name = "The provider missed the cache" if each.cause == "provider_miss" else "Cache break"
-        remarks[each.call].append(label("Cache breaks", name, joined(each.where, lost), "warn"))
+        remarks[each.call].append(label("Cache breaks", name, joined(each.where, each.quote, lost), "warn"))
     return remarks
 
 

@@ -4,7 +4,7 @@ import json
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from fhbuild.formatting import dollars, elapsed, joined, number, shortened
 from fhbuild.records.benchmark import PriceTable
@@ -18,7 +18,7 @@ from fhbuild.scoring.price import observed_cost
 
 _PURPOSES = {"subagent": "Sub-agent", "side": "Side call", "compaction": "Compaction"}
 _STOPS = {"length": "The reply was cut at the output limit", "filtered": "The reply was filtered"}
-_SPEAKERS = {"system": "System message", "user": "Harness", "assistant": "Model, as resent", "tool": "Tool"}
+_SPEAKERS = {"system": "System message", "user": "From the harness", "assistant": "Model, as resent", "tool": "Tool"}
 _CONTEXT = 60
 """How many unchanged characters are shown on each side of a change."""
 
@@ -92,7 +92,7 @@ def _passage(block: Block, speaker: str) -> Passage:
     if block.kind == "tool_call":
         return _tool_call(block)
     if block.kind == "tool_result":
-        return _tool_result(block, block.tool)
+        return evolve(_tool_result(block, block.tool), title="A tool's result, as this request gave it")
     if block.kind == "reasoning":
         return Passage("Reasoning", block.text, "reasoning")
     return Passage(speaker, block.text, "" if block.kind == "other" else "said", block.images)
