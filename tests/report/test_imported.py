@@ -11,11 +11,11 @@ from attrs import evolve
 from fhbuild.records.convert import unstructure
 from fhbuild.records.ledger import HostRequest, ToolCall, ToolResult
 from fhbuild.report import view
+from fhbuild.report.links import page_name
 from fhbuild.report.render.html import page_html
+from fhbuild.report.standing import exclusive_solves
 from fhbuild.report.view import Passage, Section
 from tests.provider import KEY
-from fhbuild.report.links import page_name
-from fhbuild.report.standing import exclusive_solves
 from tests.report.pages import BASELINES, HOSTILE, UNSOLVED, Page, assert_links_resolve, reported
 from tests.scoring.runs import TASKS, Run, atif, call, lines, raised, write
 

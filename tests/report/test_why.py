@@ -41,7 +41,7 @@ def test_a_clock_in_the_prompt_is_on_the_first_screen_and_shown_at_each_call(tro
     first_screen = index(troubled, "clock").text.partition(" Result ")[0]
     assert "The system prompt changes on every call about $" in first_screen
     said = trial(troubled, "clock").steps["call-2"]
-    assert "Cache break" in said and [line[:13] for line in said if "The time is" in line] == [
+    assert "Cache break" in said and [line[:13] for line in said if line.startswith(("-", "+"))] == [
         "- The time is",
         "+ The time is",
     ]

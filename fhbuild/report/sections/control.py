@@ -112,7 +112,11 @@ def _changed_tasks(
                 ]
             )
         )
-    columns: list[Entry] = ["Task", Text("Passes", "before → now"), "Why" if any(row.entries[-1] for row in rows) else ""]
+    columns: list[Entry] = [
+        "Task",
+        Text("Passes", "before → now"),
+        "Why" if any(row.entries[-1] for row in rows) else "",
+    ]
     return [Heading(title), Table(columns, rows, figures=[1], kind="prose")] if rows else []
 
 

@@ -154,7 +154,9 @@ def _changes(transcript: Transcript | None) -> Section | None:
     changes = transcript.changes if transcript else None
     if changes is None:
         return None
-    titled = [(joined(each.path, each.change, each.size and f"{each.size:,} bytes"), each.diff) for each in changes.files]
+    titled = [
+        (joined(each.path, each.change, each.size and f"{each.size:,} bytes"), each.diff) for each in changes.files
+    ]
     blocks: list[Block] = [Passage(title, diff, "diff") for title, diff in titled if diff]
     others = [title for title, diff in titled if not diff]
     if changes.unlisted:
