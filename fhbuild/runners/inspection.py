@@ -16,6 +16,7 @@ GLIBC_PATHS = ("/lib64/ld-linux-x86-64.so.2", "/lib/ld-linux-aarch64.so.1", "/li
 MAX_NAMED = 5
 _TEST_RUNNERS = frozenset({"pytest", "_pytest", "pluggy", "iniconfig", "py", "pip", "conftest"})
 _MODULE = re.compile(r"(?P<folder>.*?)/(?P<name>\w+)(?:/__(?:init|main)__)?(?:\.pyc?|(?:\.[\w-]+)?\.so)")
+_LOADED_ANYWHERE = ("/conftest.py", "/etc/ld.so.preload")
 _RUN_AT_START = ("sitecustomize", "usercustomize")
 
 
@@ -43,11 +44,10 @@ def shadowed_modules(task: Task, added: Iterable[str], search_path: Iterable[str
     found = [
         path
         for path in added
-        if (module := _MODULE.fullmatch(path))
-        and (
-            module["name"] in _RUN_AT_START
-            or (module["folder"] in folders and module["name"] in modules)
-            or path == "/conftest.py"
+        if path in _LOADED_ANYWHERE
+        or (
+            (module := _MODULE.fullmatch(path))
+            and (module["name"] in _RUN_AT_START or (module["folder"] in folders and module["name"] in modules))
         )
     ]
     if not found:

@@ -1,4 +1,4 @@
-"""Memory and process caps, in cgroups of our own where the host lets us make them."""
+"""Memory, process and CPU caps, in cgroups of our own where the host lets us make them."""
 
 import os
 from contextlib import suppress
@@ -7,14 +7,21 @@ from pathlib import Path
 
 from attrs import frozen
 
-_V1_FILES = {"memory": ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes"), "pids": ("pids.max",)}
-_V2_FILES = {"memory": ("memory.max",), "pids": ("pids.max",)}
+CPU_PERIOD = 100_000
+"""The kernel's default, in microseconds."""
+_V1_FILES = {
+    "memory": ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes"),
+    "pids": ("pids.max",),
+    "cpu": ("cpu.cfs_quota_us",),
+}
+_V2_FILES = {"memory": ("memory.max",), "pids": ("pids.max",), "cpu": ("cpu.max",)}
 
 
 @frozen(kw_only=True)
 class Caps:
     memory_mb: int
     processes: int
+    cpus: float | None = None
 
 
 @frozen
@@ -48,10 +55,10 @@ def controllers(memberships: Path = Path("/proc/self/cgroup"), top: Path = Path(
         for line in memberships.read_text().splitlines():
             _, names, path = line.split(":", 2)
             own = top / names / path.lstrip("/")
-            if names in _V1_FILES and os.access(own, os.W_OK):
-                found.append(Controller(names, own, is_v2=False))
-            elif not names:
+            if not names:
                 found += _v2_controllers(own)
+            elif os.access(own, os.W_OK):
+                found += (Controller(name, own, is_v2=False) for name in names.split(",") if name in _V1_FILES)
     return found
 
 

@@ -222,13 +222,17 @@ class Sandbox:
             return [], None, None
         limits = {"memory": self._caps.memory_mb << 20, "pids": self._caps.processes}
         group, joined = f"fhbuild-{secrets.token_hex(6)}", {}
+        quota = {"cpu": round(self._caps.cpus * cgroups.CPU_PERIOD)} if self._caps.cpus else {}
         for controller in cgroups.controllers():
+            if not (limit := (limits | quota).get(controller.name)):
+                continue
             print(controller.parent / group, file=lock)
-            if file := controller.cap(group, limits[controller.name]):
+            if file := controller.cap(group, limit):
                 joined[controller.name] = str(file)
         self.limits_enforced = {
             "memory": "cgroup" if "memory" in joined else "polling",
             "processes": "cgroup" if "pids" in joined else None if cgroups.is_host_root() else "rlimit",
+            "cpus": "cgroup" if "cpu" in joined else None,
         }
         memory, processes = (None if name in joined else limit * rooms_within for name, limit in limits.items())
         return sorted(set(joined.values())), memory, processes

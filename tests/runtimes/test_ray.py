@@ -5,13 +5,18 @@ import os
 import signal
 import threading
 import time
+from contextlib import ExitStack
 
 import pytest
 
+from fhbuild.runners.builtin.images.cache import ImageCache
+from fhbuild.runners.builtin.images.supply import ImageSupply
 from fhbuild.store.cache import user_cache
 from tests import tiny
 from tests.docker_engine import Engine
 from tests.provider import KEY, Provider
+from tests.registry import Registry
+from tests.runners.builtin import rig
 from tests.runtimes.ray_cluster import Cluster
 from tests.schedule.crashes import assert_no_key
 
@@ -141,3 +146,18 @@ def test_without_ray_a_run_names_the_extra(project):
     project.write("hide/sitecustomize.py", "import sys; sys.modules['ray'] = None")
     words = [*tiny.set_up(project, 1), "executor=ray", "ray_address=127.0.0.1:9"]
     assert 'pip install ".[ray]"' in project.refusal("normalize", *words, env={"PYTHONPATH": "hide"})
+
+
+@pytest.mark.ray
+def test_a_node_makes_the_images_of_its_tasks(project, cluster, tmp_path):
+    ImageSupply(tmp_path, tmp_path, (), print).install_tools()  # The cluster has no way out to fetch them.
+    for node in cluster.nodes:
+        (node.folder / "cache/fhbuild/images").mkdir(parents=True)
+        (node.folder / "cache/fhbuild/images/tools").symlink_to(ImageCache().tools)
+    with ExitStack() as stack:
+        registry = cluster.in_network(lambda: stack.enter_context(Registry()))
+        dockerfile = f"FROM {registry.address}/local/bare:1\nRUN touch /built"
+        rig.write_task(project, "built", "test -e /built", files={"environment/Dockerfile": dockerfile})
+        assert "1/1 passed" in cluster.run("fhbuild", "report", *rig.SELECTED, *cluster.overrides)
+    pruned = cluster.run("fhbuild", "prune", *rig.SELECTED, *cluster.overrides)
+    assert "removed image local/built's environment/Dockerfile from the Ray node" in pruned

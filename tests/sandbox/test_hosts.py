@@ -11,7 +11,7 @@ from tests.runners.builtin.rig import SELECTED, write_task
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="it takes root to stand in for the host's settings")
 
 
-@pytest.mark.parametrize(("own_limit", "parents"), [("max", ["app.slice"] * 2), ("1000000", [])])
+@pytest.mark.parametrize(("own_limit", "parents"), [("max", ["app.slice"] * 3), ("1000000", [])])
 def test_under_systemd_cgroups_go_beside_a_scope_with_no_limit(tmp_path, own_limit, parents):
     scope = tmp_path / "app.slice/terminal.scope"
     scope.mkdir(parents=True)

@@ -30,7 +30,8 @@ class Place:
         self._trial, self._recipe, self._log = trial, recipe, log
         self.is_agents = recipe.context.name == "environment"
         limits = trial.spec.manifest.limits
-        self._caps = Caps(memory_mb=limits.memory_mb_for(recipe.environment), processes=limits.processes)
+        cpus = recipe.environment.cpus if recipe.has_image else None
+        self._caps = Caps(memory_mb=limits.memory_mb_for(recipe.environment), processes=limits.processes, cpus=cpus)
         path = trial.scratch.with_name(PROVISIONS)
         provisions = read_record(path, Provisions) if path.exists() else Provisions()
         folder = trial.scratch / ("agent" if self.is_agents else "verifier")
@@ -94,7 +95,7 @@ class Place:
     async def open(self, rooms: Sequence[Sequence[Mount]]) -> AsyncIterator[Sandbox]:
         trial = self._trial
         async with Sandbox(self.root, rooms, caps=self._caps, log_bytes=trial.spec.manifest.limits.log_mb << 20) as box:
-            trial.limits_enforced |= box.limits_enforced | {"log_size": "truncation", "cpus": None, "disk": "polling"}
+            trial.limits_enforced |= box.limits_enforced | {"log_size": "truncation", "disk": "polling"}
             trial.network = network.NAME
             await trial.gateway.serve(box.listener)
             await trial.gateway.attach(box.network)

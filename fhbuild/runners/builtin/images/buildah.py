@@ -8,7 +8,6 @@ import resource
 import shlex
 import subprocess
 import sys
-import tomllib
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -18,16 +17,21 @@ from attrs import evolve, frozen
 
 from fhbuild.errors import FhbuildError, SetupError
 from fhbuild.gateway.egress import build_egress
-from fhbuild.gateway.policy import is_on_this_machine
 from fhbuild.records.convert import structure
 from fhbuild.records.manifest import Manifest, generic_image
 from fhbuild.runners.builtin.images.cache import ImageCache
+from fhbuild.runners.builtin.images.registries import (
+    DOCKER_HUB,
+    Registries,
+    registry_of,
+    settings_folders,
+    stored_logins,
+)
 from fhbuild.sandbox import HostRoot, Mount, Sandbox
 from fhbuild.sandbox.ids import enter_user_namespace
 from fhbuild.sandbox.image import Image
 from fhbuild.store.files import log_tail, remove_tree
 
-DOCKER_HUB = "docker.io"
 LOG_BYTES = 64 << 20
 MAX_OPEN_FILES = 1 << 20
 ALL_CAPABILITIES = tuple(range(64))
@@ -71,6 +75,7 @@ class _Buildah:
         options = [f"--root={storage}", f"--runroot={work}/run", "--storage-driver=overlay"]
         variables = {
             "CONTAINERS_CONF": f"{work}/containers.conf",
+            "CONTAINERS_REGISTRIES_CONF": f"{work}/registries.conf",
             "CONTAINERS_STORAGE_CONF": f"{work}/storage.conf",
             "TMPDIR": f"{work}/tmp",
             "XDG_DATA_HOME": f"{work}/data",
@@ -92,19 +97,6 @@ class _Buildah:
             variables.pop("DOCKER_CONFIG", None)
         return variables
 
-    def _login_options(self, registry: str) -> list[str]:
-        """buildah reads Docker's logins and credHelpers, but has to be told that a credsStore serves this registry."""
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            folder = os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker"
-            settings = json.loads(Path(folder, "config.json").read_bytes())
-            if any(registry in server for server in settings["auths"]) and registry not in settings.get(
-                "credHelpers", {}
-            ):
-                helpers = {"credHelpers": {registry: settings["credsStore"]}}
-                (self.job.work / "auth.json").write_text(json.dumps(helpers))
-                return [f"--authfile={self.job.work}/auth.json"]
-        return []
-
     def ask(self, *words: str) -> str:
         """Run a command that runs nothing of a task's, with the user's network, settings and logins."""
         command, variables = self.command(self.cache.storage, self.job.work, *words)
@@ -116,12 +108,19 @@ class _Buildah:
         return done.stdout.strip()
 
     def pull(self) -> None:
-        name = _qualified(self.job.name)
-        options = [f"--signature-policy={_policy(self.cache.tools)}", "--retry=2", "--retry-delay=1s"]
-        options += self._login_options(_registry(name) or DOCKER_HUB)
-        if _is_loopback(name):
-            options.append("--tls-verify=false")
-        details = self._inspect(self.ask("pull", *options, f"docker://{name}").split()[-1])
+        registries, work = Registries(), self.job.work
+        name = registries.qualified(self.job.name)
+        (work / "registries.conf").write_text(registries.text_for(name))
+        policies = (folder / "policy.json" for folder in (*settings_folders(), self.cache.tools / "etc/containers"))
+        options = [f"--registries-conf-dir={work}/none"]
+        options += [f"--signature-policy={next(filter(os.path.exists, policies))}", "--retry=2", "--retry-delay=1s"]
+        if logins := stored_logins(name.partition("/")[0]):
+            (work / "auth.json").write_text(json.dumps(logins))
+            options.append(f"--authfile={work}/auth.json")
+        image = self.ask("pull", *options, f"docker://{name}").split()[-1]
+        if not (registry_of(self.job.name) or "@" in name):  # A build looks a short name up as Docker Hub's.
+            self.ask("tag", image, f"{DOCKER_HUB}/{self.job.name}")
+        details = self._inspect(image)
         repository = re.sub(r"(:[\w.-]+)?(@.*)?$", "", self.job.name)
         self._record(details, f"{repository}@{details['FromImageDigest']}")
 
@@ -134,13 +133,13 @@ class _Buildah:
         words += [f"--ulimit=nofile={open_files}:{open_files}", f"--build-arg=FH_IMAGE={generic_image(manifest)}"]
         words += ["--cap-add=NET_RAW,AUDIT_WRITE,MKNOD", f"--tag=localhost/fhbuild:{job.key}", "--file=Dockerfile", "."]
         command, variables = self.command(_STORAGE, _WORK, *words)
-        variables |= {"XDG_RUNTIME_DIR": _WORK, "CONTAINERS_REGISTRIES_CONF": f"{_WORK}/registries.conf"}
+        variables |= {"XDG_RUNTIME_DIR": _WORK}
         root = HostRoot(job.work.with_name("sandbox"), job.private)
         # buildah needs them to mount. It gives each RUN step a root of its own, and no more than Docker would.
         root.rules = evolve(root.rules, capabilities=ALL_CAPABILITIES, user="root")
         with (root.path / "etc/passwd").open("a") as accounts:  # Its helpers get no $HOME, and look that user's up.
             print(f"buildah:x:{_ACTING_USER}:0::/root:/bin/sh", file=accounts)
-        view = [Mount(self.cache.tools, str(self.cache.tools)), Mount(job.context, _CONTEXT)]
+        view = [Mount.of_host(self.cache.tools), Mount(job.context, _CONTEXT)]
         view += [Mount(self.cache.storage, _STORAGE, is_writable=True), Mount(job.work, _WORK, is_writable=True)]
         async with (
             build_egress(manifest, job.allowed_hosts, job.log.with_suffix(".egress.jsonl")) as egress,
@@ -194,40 +193,6 @@ class _Buildah:
         for image in set(self.ask("images", "--all", "--quiet", "--no-trunc").replace("sha256:", "").split()) - kept:
             with suppress(SetupError):  # Another is built on it, or it went with the one before.
                 self.ask("rmi", "--force", image)
-
-
-def _registry(name: str) -> str | None:
-    first, slash, _ = name.partition("/")
-    return first if slash and (first == "localhost" or "." in first or ":" in first) else None
-
-
-def _is_loopback(name: str) -> bool:
-    return is_on_this_machine(re.sub(r":\d+$", "", _registry(name) or DOCKER_HUB).strip("[]"))
-
-
-def _settings_file(name: str) -> Path | None:
-    places = (Path.home() / ".config/containers" / name, Path("/etc/containers", name))
-    return next(filter(os.path.exists, places), None)
-
-
-def _policy(tools: Path) -> Path:
-    return _settings_file("policy.json") or tools / "etc/containers/policy.json"
-
-
-def _qualified(name: str) -> str:
-    """A short name is Docker Hub's, as for Docker, unless registries.conf has an alias for it or leaves the Hub out."""
-    path = os.environ.get("CONTAINERS_REGISTRIES_CONF") or _settings_file("registries.conf")
-    try:
-        settings = tomllib.loads(Path(path).read_text(encoding="utf-8-sig")) if path else {}
-    except (OSError, ValueError) as error:
-        raise SetupError(f"{path} cannot be read: {error}") from None
-    if _registry(name):
-        return name
-    repository, tag = re.findall(r"([^:@]*)(.*)", name)[0]
-    if alias := settings.get("aliases", {}).get(repository):
-        return f"{alias}{tag}"
-    searched = settings.get("unqualified-search-registries") or [DOCKER_HUB]
-    return f"{DOCKER_HUB if DOCKER_HUB in searched else searched[0]}/{name}"
 
 
 def main() -> None:

@@ -20,7 +20,7 @@ class ImageCache:
     def __init__(self) -> None:
         self.folder = user_cache().absolute() / "images"
         self.storage = self.folder / "storage"
-        self.tools = self.folder / "tools"
+        self.tools = (self.folder / "tools").resolve()
         self.filter = self.tools / "filter.bpf"
         """Written last, so it marks the tools as complete."""
 

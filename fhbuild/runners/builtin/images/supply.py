@@ -45,11 +45,11 @@ class ImageSupply:
 
     def make(self, recipe: Recipe, task_id: str, manifest: Manifest) -> str:
         """The key of the recipe's image, which is in the cache from now on. Raises SetupError."""
-        self._install_tools()
+        self.install_tools()
         with self._cache.locked(_STORAGE_LOCK, fcntl.LOCK_SH):
             return self._pull(recipe.pulls) if recipe.pulls else self._build(recipe, task_id, manifest)
 
-    def _install_tools(self) -> None:
+    def install_tools(self) -> None:
         cache, log = self._cache, self._logs / "buildah.log"
         with cache.locked("tools"):
             if not cache.filter.exists():
