@@ -65,6 +65,8 @@ class ImageRoot:
             fix = "keep the workspace and XDG_CACHE_HOME on a local disk such as ext4 or XFS, or add runtime=docker"
             raise SetupError(f"the image {image.name} cannot be mounted ({error}); {fix}") from None
         write_network_files(self.path)
+        if not os.path.lexists(marker := self.path / ".dockerenv"):  # By which scripts tell that they are contained.
+            marker.touch()
         variables = {"PATH": DOCKER_PATH, "HOSTNAME": HOSTNAME, **image.variables}
         shells = (f"{each}/bash" for each in f"{variables['PATH']}:{DOCKER_PATH}".split(":"))
         self.rules = Rules(

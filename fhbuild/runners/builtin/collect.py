@@ -175,6 +175,7 @@ class Copier:
 def _link(source: Path, target: Path) -> bool:
     """Keep a file without taking more room, so that a trial which nearly filled the disk still has its logs."""
     with suppress(OSError):
+        os.chown(source, -1, -1)  # Takes away any set-uid bit or capability, before others can reach it.
         os.link(source, target)
         return True
     return False

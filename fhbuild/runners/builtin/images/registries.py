@@ -70,7 +70,7 @@ class Registries:
     def text_for(self, name: str) -> str:
         """One registries.conf to pull a qualified name with, in which every loopback registry may be plain HTTP."""
         registry = name.partition("/")[0]
-        own = {registry: {"location": registry}} if _is_loopback(registry) else {}
+        own: dict[str, Any] = {registry: {"location": registry}} if _is_loopback(registry) else {}
         entries = [
             {**_lenient(entry), "mirror": [_lenient(mirror) for mirror in entry.get("mirror", ())]}
             for entry in (own | self._entries).values()

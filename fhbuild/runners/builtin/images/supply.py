@@ -158,6 +158,8 @@ def prune() -> list[str]:
         removed = [f"image {image.name}" for image in cache.forget_unused()]
         if not cache.images():
             remove_with_ids(cache.storage)
-        elif removed and (problem := _run(_job("clean", cache, cache.folder / "prune.log"), lambda: None)):
+        elif (removed or any(cache.storage.glob("overlay-containers/*/userdata"))) and (
+            problem := _run(_job("clean", cache, cache.folder / "prune.log"), lambda: None)
+        ):
             raise SetupError(f"unused images cannot be removed ({problem}); delete {cache.folder} when no trial runs")
     return removed
