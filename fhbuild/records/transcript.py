@@ -44,8 +44,8 @@ class Block:
 
     @property
     def outcome(self) -> str:
-        """A result's text without the timings and ids that differ each time a command is run."""
-        return _RUN_DETAILS.sub("", self.text)
+        """A result's text and images, without the timings and ids that differ each time a command is run."""
+        return "".join([_RUN_DETAILS.sub("", self.text), *self.images])
 
 
 @frozen(cache_hash=True)
