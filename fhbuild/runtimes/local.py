@@ -15,9 +15,9 @@ from fhbuild.errors import ConfigError, SetupError
 from fhbuild.records.manifest import Manifest, TaskRef
 from fhbuild.records.task import read_task
 from fhbuild.records.tries import Orders, Secrets, WorkerSpec
+from fhbuild.runners.builtin.checks import OWN_AGENTS, check_task
 from fhbuild.runners.builtin.provisions import PROVISIONS, Provisions
 from fhbuild.runners.builtin.recipe import Recipe, recipes_of, refusal
-from fhbuild.runners.builtin.runner import OWN_AGENTS, check_task
 from fhbuild.runtimes.host import HostRuntime
 from fhbuild.sandbox.host import programs_digest
 from fhbuild.sandbox.ids import remove_with_ids, require_ids

@@ -5,13 +5,11 @@ import os
 from contextlib import ExitStack, suppress
 from functools import partial
 
-from fhbuild.checkpoint import harness, mirrors, variables
-from fhbuild.errors import ConfigError
+from fhbuild.checkpoint import harness, variables
 from fhbuild.gateway.transcript import FileChange
-from fhbuild.records.manifest import Manifest
-from fhbuild.records.task import Task
 from fhbuild.runners.builtin import kept, views
 from fhbuild.runners.builtin.changes import Snapshot
+from fhbuild.runners.builtin.checks import check_task, verifier_variables
 from fhbuild.runners.builtin.collect import (
     MAX_FILES,
     Copier,
@@ -24,7 +22,7 @@ from fhbuild.runners.builtin.collect import (
 )
 from fhbuild.runners.builtin.hooks import collectors_of, healthcheck_of
 from fhbuild.runners.builtin.places import Place
-from fhbuild.runners.builtin.recipe import recipes_of, refusal
+from fhbuild.runners.builtin.recipe import recipes_of
 from fhbuild.runners.builtin.result import Result, TrialError, read_rewards
 from fhbuild.runners.disk import DiskWatch, bytes_used
 from fhbuild.runners.inspection import shadowed_modules
@@ -32,33 +30,9 @@ from fhbuild.runners.trial import Trial
 from fhbuild.sandbox import Room, Sandbox
 from fhbuild.sandbox.ids import enter_user_namespace
 from fhbuild.sandbox.image import ImageRoot
-from fhbuild.store.content import read_text
 from fhbuild.store.files import remove_tree, write_json
 
-OWN_AGENTS = ("oracle", "nop")
-"""Those of Harbor's agents that this runner has too."""
 SOLUTION = "/solution"
-
-
-def check_task(task: Task, manifest: Manifest) -> None:
-    """Refuse now whatever would stop a trial of it, perhaps after the agent was paid for."""
-    if cause := refusal(task):
-        raise ConfigError(f"{task.id} needs Docker, since {cause}; add runtime=docker")
-    recipes = recipes_of(task, manifest)
-    read_text(task.folder / "instruction.md")
-    if not (task.has_separate_verifier and recipes[-1].has_image):
-        read_text(task.folder / "tests/test.sh")
-    artifacts_of(task, "/")
-    collectors_of(task)
-    healthcheck_of(task)
-    variables.resolve(task.environment.env)
-    _verifier_variables(task, manifest, dict.fromkeys(manifest.verifier.secrets, ""))
-
-
-def _verifier_variables(task: Task, manifest: Manifest, secrets: dict[str, str]) -> dict[str, str]:
-    declared = (task.verifier.environment or task.environment).env | task.verifier.env
-    resolved = variables.resolve(declared, manifest.verifier.env | secrets)
-    return resolved | mirrors.verifier_variables(manifest) | secrets
 
 
 async def run(trial: Trial) -> int:
@@ -223,7 +197,7 @@ class _Attempt:
 
     def _verifier_variables(self, place: Place) -> dict[str, str]:
         common = place.variables() if place.image else views.VERIFIER_VARIABLES | place.variables(views.VERIFIER_HOME)
-        return common | _verifier_variables(self.task, self.manifest, self.trial.verifier_secrets)
+        return common | verifier_variables(self.task, self.manifest, self.trial.verifier_secrets)
 
     async def _verify(self, place: Place, room: Room) -> None:
         given, seconds = self._verifier_variables(place), self.task.verifier.timeout_sec
