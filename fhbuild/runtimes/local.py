@@ -17,7 +17,7 @@ from fhbuild.records.task import read_task
 from fhbuild.records.tries import Orders, Secrets, WorkerSpec
 from fhbuild.runners.builtin.checks import OWN_AGENTS, check_task
 from fhbuild.runners.builtin.provisions import PROVISIONS, Provisions
-from fhbuild.runners.builtin.recipe import Recipe, recipes_of, refusal
+from fhbuild.runners.builtin.recipe import Recipe, recipes_of
 from fhbuild.runtimes.host import HostRuntime
 from fhbuild.sandbox.host import programs_digest
 from fhbuild.sandbox.ids import remove_with_ids, require_ids
@@ -64,7 +64,8 @@ class LocalRuntime(HostRuntime):
             folder = self._folder(manifest, task)
             checked = task, repr((manifest.verifier, manifest.runtime.image))
             if checked not in self._checked and folder.is_dir():
-                check_task(read_task(folder), manifest)
+                if cause := self.refusal(manifest, task):
+                    raise ConfigError(cause)
                 if self._image_recipes(manifest, task):
                     require_ids()
                 self._checked.add(checked)
@@ -80,7 +81,12 @@ class LocalRuntime(HostRuntime):
     def refusal(self, manifest: Manifest, task: TaskRef) -> str | None:
         """None too for a task that has yet to be fetched."""
         folder = self._folder(manifest, task)
-        return refusal(read_task(folder)) if folder.is_dir() else None
+        try:
+            if folder.is_dir():
+                check_task(evolve(read_task(folder), id=task.id), manifest)
+        except ConfigError as error:
+            return str(error)
+        return None
 
     def _is_frozen(self, manifest: Manifest) -> bool:
         """One that borrows the host's Python is lost with it."""

@@ -16,7 +16,7 @@ OWN_AGENTS = ("oracle", "nop")
 def check_task(task: Task, manifest: Manifest) -> None:
     """Refuse now whatever would stop a trial of it, perhaps after the agent was paid for."""
     if cause := refusal(task):
-        raise ConfigError(f"{task.id} needs Docker, since {cause}; add runtime=docker")
+        raise ConfigError(f"{task.id} needs Docker, since {cause}; add runtime=docker, or leave it out of tasks.only")
     recipes = recipes_of(task, manifest)
     read_text(task.folder / "instruction.md")
     if not (task.has_separate_verifier and recipes[-1].has_image):
@@ -24,10 +24,13 @@ def check_task(task: Task, manifest: Manifest) -> None:
     artifacts_of(task, "/")
     collectors_of(task)
     healthcheck_of(task)
-    variables.resolve(task.environment.env)
-    if manifest.harness.agent == "oracle":
-        variables.resolve(task.solution.env)
-    verifier_variables(task, manifest, dict.fromkeys(manifest.verifier.secrets, ""))
+    try:
+        variables.resolve(task.environment.env)
+        verifier_variables(task, manifest, dict.fromkeys(manifest.verifier.secrets, ""))
+        if manifest.harness.agent == "oracle":
+            variables.resolve(task.solution.env)
+    except ConfigError as error:
+        raise ConfigError(f"{task.id}: {error}") from None
 
 
 def verifier_variables(task: Task, manifest: Manifest, secrets: dict[str, str]) -> dict[str, str]:
