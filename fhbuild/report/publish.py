@@ -7,16 +7,14 @@ from pathlib import Path
 
 from attrs import evolve
 
-from fhbuild.analysis.gap import cost_gap
 from fhbuild.analysis.run import explain_run
 from fhbuild.compare.conditions import conditions_digest
 from fhbuild.compare.controls import comparability_of, comparison_of, control_of, with_sweep_controls
 from fhbuild.compare.verdicts import mirrored, pairwise
-from fhbuild.records.analysis import RunAnalysis
 from fhbuild.records.convert import unstructure
-from fhbuild.records.results import CANDIDATE, ScoredRun
+from fhbuild.records.results import CANDIDATE, Candidate, ScoredRun
 from fhbuild.records.variant import Variant
-from fhbuild.report import transcripts
+from fhbuild.report.contrasts import RunSide, contrast_of
 from fhbuild.report.folder import MachinePaths, ReportFolder
 from fhbuild.report.history import read_history
 from fhbuild.report.history_page import history_page
@@ -27,13 +25,13 @@ from fhbuild.report.overview import VERDICTS, Entrant, Pair, overview_page, verd
 from fhbuild.report.render.html import page_html
 from fhbuild.report.render.pdf import print_pdf
 from fhbuild.report.run_page import chart_of, run_page
-from fhbuild.report.transcripts import RunSide, write_side_by_side
-from fhbuild.report.variant_names import changed_settings, variant_names
+from fhbuild.report.trial_pages.run import write_trial_pages
+from fhbuild.report.variant_names import variant_names
 from fhbuild.scoring.baselines import read_baselines
 from fhbuild.scoring.boards import own_board
 from fhbuild.store.files import write_atomically
 from fhbuild.store.redaction import Redactor
-from fhbuild.store.runs import replicates
+from fhbuild.store.runs import read_manifest, replicates
 from fhbuild.store.scores import read_candidate, read_run
 
 REPORT = "report"
@@ -47,9 +45,16 @@ def _machine_paths(variants: Sequence[Variant]) -> MachinePaths:
     return MachinePaths([Path.cwd(), Path.home(), variants[0].settings.out, *imported, *named])
 
 
-def _redactor(variant: Variant, run: ScoredRun) -> Redactor:
+def _redactor(variant: Variant, run: ScoredRun | None) -> Redactor:
     """The agent of a run made elsewhere may have had the real key, and printed it. Our own tries are masked already."""
-    return Redactor(() if run.candidate.run.kind == "fhbuild" else variant.exported_keys().values())
+    return Redactor(() if run and run.candidate.run.kind == "fhbuild" else variant.exported_keys().values())
+
+
+def _configured(variant: Variant, scores: Candidate) -> Variant:
+    """With its manifest, also where it is a run of ours that was given as `evidence=`."""
+    if variant.manifest or scores.run.kind != "fhbuild":
+        return variant
+    return evolve(variant, manifest=read_manifest(variant.evidence))
 
 
 def _input(variant: Variant, run: ScoredRun, detail: str, links: Links) -> ReportInput:
@@ -76,31 +81,31 @@ def _with_control(subject: ReportInput, variant: Variant, folder: ReportFolder |
     comparison, (control, _) = comparison_of(variant, subject.run), control_of(variant)
     if comparison is None or control is None:
         return subject
-    contrast = Contrast(
-        comparison=comparison,
-        current_name=subject.name,
-        baseline_name=control.label,
-        current_cells=subject.candidate.all_cells,
-        baseline_cells=control.all_cells,
+    own, prices = _configured(variant, subject.candidate), variant.benchmark.prices
+    other = evolve(own, id=control.variant_id or control.kind, manifest=control.manifest)
+    names = variant_names([own, other], {own: subject.candidate.label, other: control.label})
+    current = RunSide(
+        name=subject.name if subject.detail else str(names[own]),
+        cells=subject.candidate.all_cells,
+        manifest=own.manifest,
+        run=subject.run,
         analysis=subject.analysis,
+        links=Links(None, "../"),
+        redactor=_redactor(variant, subject.run),
     )
-    if control.manifest and variant.manifest:
-        contrast = evolve(contrast, settings=changed_settings(control.manifest, variant.manifest))
-        other = evolve(variant, id=control.variant_id or "", manifest=control.manifest)
-        names = variant_names([variant, other], {variant: subject.candidate.label, other: control.label})
-        contrast = evolve(contrast, current_name=str(names[variant]), baseline_name=str(names[other]))
-    if control.run is None or not (subject.analysis and subject.analysis.transcripts):
-        return evolve(subject, contrast=contrast)
+    has_transcripts = bool(subject.analysis and subject.analysis.transcripts)
     drawn = variant.control if variant.control and variant.control.id == control.variant_id else None
-    theirs, prices = read_run(drawn, with_calls=True) if drawn else control.run, variant.benchmark.prices
-    contrast = evolve(contrast, cost_gap=cost_gap(subject.analysis, explain_run(theirs, prices)))
-    if folder:
-        links = _links_to(drawn, folder.path / TRIAL_PAGES) if drawn else NO_LINKS
-        baseline = RunSide(contrast.baseline_name, theirs, links, _redactor(variant, theirs))
-        current = RunSide(contrast.current_name, subject.run, Links(None, "../"), _redactor(variant, subject.run))
-        pages = write_side_by_side(comparison.lost, baseline, current, prices, folder, f"../{INDEX}#control")
-        contrast = evolve(contrast, side_by_side=pages)
-    return evolve(subject, contrast=contrast)
+    theirs = read_run(drawn, with_calls=True) if drawn and has_transcripts else control.run
+    baseline = RunSide(
+        name=str(names[other]),
+        cells=control.all_cells,
+        manifest=control.manifest,
+        run=theirs,
+        analysis=explain_run(theirs, prices) if theirs and has_transcripts else None,
+        links=_links_to(drawn, folder.path / TRIAL_PAGES) if drawn and folder else NO_LINKS,
+        redactor=_redactor(variant, theirs),
+    )
+    return evolve(subject, contrast=contrast_of(comparison, baseline, current, prices, folder))
 
 
 def _links_to(variant: Variant, start: Path) -> Links:
@@ -125,7 +130,7 @@ def report(variant: Variant, detail: str = "", *, with_trial_pages: bool = True,
     subject = _input(variant, run or read_run(variant, with_calls=with_trial_pages), detail, links)
     if with_trial_pages:
         from_a_page = Links(relative_url(variant.evidence, folder.path / TRIAL_PAGES), "../")
-        subject = transcripts.with_trial_pages(subject, folder, from_a_page, _redactor(variant, subject.run))
+        subject = write_trial_pages(subject, folder, from_a_page, _redactor(variant, subject.run))
     subject = _with_control(subject, variant, folder if with_trial_pages else None)
     chart = chart_of(subject)
     folder.write(NOTES, json.dumps(unstructure(measurement_notes(subject, chart)), indent=2, allow_nan=False) + "\n")
@@ -151,34 +156,24 @@ def _contrasts(entrants: dict[Variant, Entrant], folder: ReportFolder) -> dict[t
     by_id = {variant.id: variant for variant in entrants}
 
     @cache
-    def read(variant: Variant) -> tuple[ScoredRun, RunAnalysis]:
-        run = read_run(variant, with_calls=True)
-        return run, explain_run(run, variant.benchmark.prices)
-
     def side(variant: Variant) -> RunSide:
-        run, links = read(variant)[0], _links_to(variant, folder.path / TRIAL_PAGES)
-        return RunSide(str(entrants[variant].name), run, links, _redactor(variant, run))
+        run = read_run(variant, with_calls=True)
+        return RunSide(
+            name=str(entrants[variant].name),
+            cells=run.candidate.all_cells,
+            manifest=_configured(variant, run.candidate).manifest,
+            run=run,
+            analysis=explain_run(run, variant.benchmark.prices),
+            links=_links_to(variant, folder.path / TRIAL_PAGES),
+            redactor=_redactor(variant, run),
+        )
 
     contrasts = {}
     for paired in with_sweep_controls(list(entrants)) if len(entrants) <= _MOST_EXPLAINED else ():
         variant, control = by_id[paired.id], paired.control and by_id.get(paired.control.id)
-        if control and (comparison := comparison_of(paired, read(variant)[0])):
-            baseline, current, prices = side(control), side(variant), variant.benchmark.prices
-            contrasts[control.id, variant.id] = Contrast(
-                comparison=comparison,
-                current_name=current.name,
-                baseline_name=baseline.name,
-                current_cells=current.run.candidate.all_cells,
-                baseline_cells=baseline.run.candidate.all_cells,
-                analysis=read(variant)[1],
-                settings=changed_settings(control.manifest, variant.manifest)
-                if control.manifest and variant.manifest
-                else (),
-                cost_gap=cost_gap(read(variant)[1], read(control)[1]),
-                side_by_side=write_side_by_side(
-                    comparison.lost, baseline, current, prices, folder, f"../{INDEX}#harness"
-                ),
-            )
+        if control and (run := side(variant).run) and (comparison := comparison_of(paired, run)):
+            prices = variant.benchmark.prices
+            contrasts[control.id, variant.id] = contrast_of(comparison, side(control), side(variant), prices, folder)
     return contrasts
 
 
@@ -206,11 +201,10 @@ def overview(variants: Sequence[Variant]) -> Path:
     controls = {variant.control.id for variant in variants if variant.control}
     ordered = sorted(variants, key=lambda variant: variant.id not in controls)
     scores = {variant: read_candidate(variant.folder) for variant in ordered}
-    labels, models = ({each: getattr(scores[each], key) for each in ordered} for key in ("label", "model"))
-    names = variant_names(ordered, labels, models)
-    entrants = {
-        variant: Entrant(scores[variant], names[variant], _links_to(variant, folder.path)) for variant in ordered
-    }
+    named = {variant: _configured(variant, scores[variant]) for variant in ordered}
+    labels, models = ({named[each]: getattr(scores[each], key) for each in ordered} for key in ("label", "model"))
+    names = variant_names(list(named.values()), labels, models)
+    entrants = {each: Entrant(scores[each], names[named[each]], _links_to(each, folder.path)) for each in ordered}
     pairs = _pairs(entrants, folder)
     folder.write(VERDICTS, verdicts_json(pairs))
     folder.write_page(

@@ -8,7 +8,7 @@ import pytest
 from fhbuild.config.load import Loader
 from fhbuild.config.variants import variants_of
 from fhbuild.report import publish
-from tests.report.pages import Page, assert_links_resolve
+from tests.report.pages import Page, assert_links_resolve, reported
 from tests.report.troubled import SECRET
 
 
@@ -115,3 +115,10 @@ def test_the_workspace_s_index_links_every_run_and_draws_a_harness_over_time(tro
     assert {f"{folder.name}/report/index.html" for folder in troubled.runs.values()} < set(page.links)
     assert "MODE=crash" in page.rows["runs"][-1][0] and page.broken_links() == []
     assert page.path.read_text().count("<circle") == 4 + 2  # Four have a pass rate, and two a cost per pass.
+
+
+def test_two_stored_runs_are_named_and_compared_by_their_manifests(troubled, tmp_path):
+    page = reported(troubled.runs["loop"], tmp_path, f"control='{troubled.runs['sound']}'")
+    assert ["harness.env.MODE", "sound", "loop"] in page.rows["control"]
+    assert "against acme 1.0 · harness.env.MODE=sound" in page.text and str(troubled.folder) not in page.text
+    assert_links_resolve(page.path.parent)
