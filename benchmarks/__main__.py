@@ -1,6 +1,6 @@
 """`python -m benchmarks [NAME ...]` measures the rows of docs/performance.md.
 
-`docker` needs root and .ci/install-docker.
+`docker` and `images` need root and .ci/install-docker.
 """
 
 import compileall
@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import commands, download, gateway, harbor_peer, scheduler, transcripts
+from benchmarks import commands, download, gateway, harbor_peer, images, scheduler, transcripts
 from benchmarks.timing import ROOT
 from fhbuild.store.files import remove_tree
 from fhbuild.worker.main import hardware
@@ -17,6 +17,7 @@ from fhbuild.worker.main import hardware
 BENCHMARKS = {
     "local": commands.local,
     "docker": harbor_peer.measure,
+    "images": images.measure,
     "score": commands.score,
     "idle": commands.idle,
     "scheduler": lambda folder: scheduler.measure(folder).items(),

@@ -106,13 +106,16 @@ def _expectation(estimate: Estimate) -> str:
 def _lines(session: Session, variant: Variant, plan: Plan) -> Iterator[str]:
     regrades = f"{plan.trials_to_regrade} to regrade, " if plan.trials_to_regrade else ""
     running = f", {plan.trials_running} running" if plan.trials_running else ""
-    yield f"{plan.folder}: {plural(plan.trials_to_run, 'trial')} to run, {regrades}{plan.trials_reused} reused{running}"
+    refused = f", {plural(len(plan.refused), 'task')} refused" if plan.refused else ""
+    counts = f"{plural(plan.trials_to_run, 'trial')} to run, {regrades}{plan.trials_reused} reused{running}{refused}"
+    yield f"{plan.folder}: {counts}"
     if len(session.variants) > 1:
         yield f"  {'variant':<11} {session.steps.names[variant]}"
     for stage in WHY:
         yield f"  {stage:<11} {'; '.join(plan.stale.get(stage, ['nothing to do']))}"
     for cause in dict.fromkeys(plan.refused.values()):
-        yield f"  {'refused':<11} {cause}"
+        names = listed([name for name, each in plan.refused.items() if each == cause])
+        yield f"  {'refused':<11} {names}: {cause}; add runtime=docker, or choose the other tasks with tasks.only"
     if plan.power:
         yield f"  {'detects':<11} {plan.power.text}"
     if plan.older_tries and variant.manifest:

@@ -50,7 +50,7 @@ def why_checkpoint(session: Session, variant: Variant) -> list[str]:
         return []
     key, counts = checkpoint_key(manifest), Counter(session.agenda.states[variant].values())
     if finished := counts["done"] + counts["shared"]:
-        return [f"{key} must be built again, and may differ from the build that {plural(finished, 'trial')} ran on"]
+        return [f"{key} is gone or incomplete, and a new build may differ from what {plural(finished, 'trial')} ran on"]
     earlier = nearest_run(variant, manifest)
     changed = earlier and _changed(checkpoint_inputs(earlier), checkpoint_inputs(manifest))
     return [changed or f"{key} is not built"]

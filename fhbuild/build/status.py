@@ -35,6 +35,8 @@ class Status:
     trials_missing: int
     spent_usd: float | None
     """At the price table, over all tries in the folder and all that are live. A rehearsal spends nothing."""
+    is_spend_exact: bool
+    """False if some call had no usage: a filed try then gives a lower bound, and a live one an estimate."""
     live_runtimes: tuple[LiveTry, ...]
 
 
@@ -49,21 +51,25 @@ def live_try(session: Session, pending: Pending) -> LiveTry:
     return LiveTry(name=pending.spec.record.name, cell=pending.cell, runtime=kind, state=state, progress=progress)
 
 
-def _spent(variant: Variant, live: list[LiveTry]) -> float | None:
+def _spent(variant: Variant, live: list[LiveTry]) -> tuple[float | None, bool]:
+    """The dollars, and whether they are exact."""
     from fhbuild.scoring.trial import score_trial
 
     if variant.manifest is None:
-        return None
+        return None, False
     if variant.manifest.provider.is_rehearsal:
-        return 0.0
+        return 0.0, True
     patterns = ("trials/*", "attempts/*/*", "preflight/*", "preflight/attempts/*/*")
     folders = [path.parent for pattern in patterns for path in variant.folder.glob(f"{pattern}/ledger.jsonl")]
     # A regrade carries the cost of a try that another variant paid for.
     folders = [folder for folder in folders if not ((record := read_try(folder)) and record.source_try)]
     if variant.benchmark.prices.rates_for(variant.manifest.provider.model) is None and (folders or live):
-        return None
-    filed = sum(score_trial(folder, variant.benchmark).observed_cost_usd or 0.0 for folder in folders)
-    return filed + sum(each.progress.usd for each in live if each.progress)
+        return None, False
+    filed = [score_trial(folder, variant.benchmark) for folder in folders]
+    running = [each.progress for each in live if each.progress]
+    usd = sum(result.observed_cost_usd or 0.0 for result in filed) + sum(progress.usd for progress in running)
+    is_exact = all(result.requests == result.usage_calls for result in filed if result.requests)
+    return usd, is_exact and not any(progress.is_estimate for progress in running)
 
 
 def statuses(session: Session) -> tuple[list[Status], list[LiveTry]]:
@@ -75,6 +81,7 @@ def statuses(session: Session) -> tuple[list[Status], list[LiveTry]]:
         live = [everything[key] for key in keys]
         others = {key: each for key, each in others.items() if key not in keys}
         counts = Counter([*states.values(), *(each.state for each in live)])
+        spent_usd, is_exact = _spent(variant, live)
         found.append(
             Status(
                 variant_id=variant.id,
@@ -84,7 +91,8 @@ def statuses(session: Session) -> tuple[list[Status], list[LiveTry]]:
                 trials_retained=counts["retained"],
                 trials_invalid=counts["invalid"],
                 trials_missing=counts["missing"] + counts["unstarted"],
-                spent_usd=_spent(variant, live),
+                spent_usd=spent_usd,
+                is_spend_exact=is_exact,
                 live_runtimes=tuple(live),
             )
         )
@@ -105,6 +113,12 @@ def status(invocation: Invocation) -> None:
             print(json_line(each))
             continue
         spent = "spend unknown" if each.spent_usd is None else f"{dollars(each.spent_usd)} spent"
+        if each.spent_usd is not None and not each.is_spend_exact:
+            spent += (
+                " by estimate, as some calls had no usage"
+                if each.live_runtimes
+                else " at least, as some calls had no usage"
+            )
         print(
             f"{each.folder}: {each.trials_done} done, {each.trials_running} running, {each.trials_retained} retained, "
             f"{each.trials_invalid} invalid, {each.trials_missing} not run; {spent}"

@@ -72,3 +72,14 @@ def test_a_verifier_that_downloads_under_a_closed_egress_is_pointed_out(project)
     project.write("tasks/t00/tests/test.sh", "# no pip install here\napt-get install -y curl\n")
     assert "the verifier downloads in t00; add egress=benchmark" in project.run("plan", *words).stdout
     assert "downloads" not in project.run("plan", *words, "egress=open").stdout
+
+
+def test_plan_names_the_tasks_that_stay_dockers(project):
+    words = tiny.set_up(project, 0)
+    for name in ("alone", "served"):
+        tiny.write_task(project, name)
+    project.write("tasks/served/environment/docker-compose.yaml", "services: {}")
+    said = project.run("plan", *words).stdout
+    assert "1 trial to run, 0 reused, 1 task refused" in said
+    assert "tiny/served: it has a Compose file; add runtime=docker" in said
+    assert project.json("plan", *words)[0]["refused"] == {"tiny/served": "it has a Compose file"}

@@ -161,7 +161,7 @@ def test_a_checkpoint_that_has_to_be_built_again_is_announced_before_paying(proj
     project.run("trials", *words, "tasks.limit=1", env=provider.env)
     shutil.rmtree(project.folder / "runs/.state/checkpoints")
     said = project.run("trials", *words, env=provider.env).stdout
-    assert "must be built again, and may differ from the build that 1 trial ran on" in said.splitlines()[1]
+    assert "is gone or incomplete, and a new build may differ from what 1 trial ran on" in said.splitlines()[1]
 
 
 def test_a_workspace_that_is_moved_in_mid_run_loses_nothing(project, provider, tmp_path):
