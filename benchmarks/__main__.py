@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import commands, download, gateway, harbor_peer, images, scheduler, transcripts
+from benchmarks import commands, download, gateway, harbor_peer, images, pages, scheduler, transcripts
 from benchmarks.timing import ROOT
 from fhbuild.store.files import remove_tree
 from fhbuild.worker.main import hardware
@@ -18,6 +18,7 @@ BENCHMARKS = {
     "local": commands.local,
     "docker": harbor_peer.measure,
     "images": images.measure,
+    "pages": pages.measure,
     "score": commands.score,
     "idle": commands.idle,
     "scheduler": lambda folder: scheduler.measure(folder).items(),

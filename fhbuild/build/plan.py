@@ -9,7 +9,7 @@ from attrs import frozen
 
 from fhbuild.build.prepare import closed_network
 from fhbuild.build.session import Invocation, Session
-from fhbuild.build.staleness import WHY, listed
+from fhbuild.build.staleness import WHY, listed, needing_docker
 from fhbuild.formatting import dollars, duration, plural, printable, shown
 from fhbuild.records.convert import json_line
 from fhbuild.records.tries import COMPLETION, Completion
@@ -49,29 +49,23 @@ def plans(session: Session) -> list[Plan]:
 
 
 def _plan(session: Session, variant: Variant) -> Plan:
-    counts, refused = Counter(session.agenda.states[variant].values()), _refused(session, variant)
-    planned, regrades = session.agenda.launches_of(variant), len(session.agenda.regrades_of(variant))
-    launches = [trial for trial in planned if trial.task.id not in refused]
+    agenda = session.agenda
+    counts, launches = Counter(agenda.states[variant].values()), agenda.launches_of(variant)
+    regrades, refused = len(agenda.regrades_of(variant)), [each for each in agenda.refused if each.variant == variant]
     stages = [stage for stage in WHY if stage != "checkpoint" or any(counts[state] for state in TO_RUN)]
     return Plan(
         variant_id=variant.id,
         folder=shown(variant.folder),
         trials_to_run=len(launches),
         trials_to_regrade=regrades,
-        trials_reused=counts.total() - len(planned) - regrades - counts["pending"],
+        trials_reused=counts.total() - len(launches) - len(refused) - regrades - counts["pending"],
         trials_running=counts["pending"],
         stale={stage: reasons for stage in stages if (reasons := WHY[stage](session, variant))},
         estimate=session.scheduler.estimate(launches),
-        refused=refused,
+        refused={trial.task.id: agenda.refused[trial] for trial in refused},
         older_tries=_older_tries(session, variant),
         power=resolve_name("fhbuild.compare.power:power_of")(variant) if variant.settings.control else None,
     )
-
-
-def _refused(session: Session, variant: Variant) -> dict[str, str]:
-    trials = {trial.task.id: trial for trial in session.agenda.launches_of(variant)}
-    causes = {name: session.runtimes.of(variant).refusal(each.manifest, each.task) for name, each in trials.items()}
-    return {name: cause for name, cause in causes.items() if cause}
 
 
 def _older_tries(session: Session, variant: Variant) -> list[str]:
@@ -113,9 +107,8 @@ def _lines(session: Session, variant: Variant, plan: Plan) -> Iterator[str]:
         yield f"  {'variant':<11} {session.steps.names[variant]}"
     for stage in WHY:
         yield f"  {stage:<11} {'; '.join(plan.stale.get(stage, ['nothing to do']))}"
-    for cause in dict.fromkeys(plan.refused.values()):
-        names = listed([name for name, each in plan.refused.items() if each == cause])
-        yield f"  {'refused':<11} {names}: {cause}; add runtime=docker, or choose the other tasks with tasks.only"
+    if plan.refused:
+        yield f"  {'refused':<11} {needing_docker(plan.refused)}"
     if plan.power:
         yield f"  {'detects':<11} {plan.power.text}"
     if plan.older_tries and variant.manifest:
@@ -135,8 +128,7 @@ def plan(invocation: Invocation) -> None:
         print("\n".join(map(printable, _lines(session, variant, each))))
     if warning := closed_network(session):
         print(f"Note: {warning}")
-    refused = {variant: each.refused for variant, each in zip(session.variants, found, strict=True)}
-    if launches := [trial for trial in session.agenda.to_launch if trial.task.id not in refused[trial.variant]]:
+    if launches := session.agenda.to_launch:
         total, limit = session.scheduler.estimate(launches), session.settings.budget.usd
         verdict = "over" if total.usd and total.usd.expected > limit else "capped at"
         print(

@@ -9,8 +9,9 @@ from pkgutil import resolve_name
 
 from fhbuild import __version__
 from fhbuild.build.session import Session
-from fhbuild.build.staleness import listed, nearest_run, why_checkpoint, why_trials
+from fhbuild.build.staleness import listed, nearest_run, needing_docker, why_checkpoint, why_trials
 from fhbuild.errors import ConfigError
+from fhbuild.formatting import plural
 from fhbuild.harness import harness_config_of
 from fhbuild.records.identity import checkpoint_key, conditions_key, work_conditions_key
 from fhbuild.records.manifest import Manifest
@@ -44,6 +45,8 @@ def validate(session: Session, manifests: Mapping[Variant, Manifest], *, will_la
         check_named_secrets(manifest)
         if not (will_launch and session.agenda.needs_no_model(variant)):
             _check_key(manifest, session.runtimes.of(variant))
+    if will_launch and (refused := session.agenda.refused):
+        _leave_out(session, {trial.task.id: cause for trial, cause in refused.items()})
     if will_launch and manifests and not session.settings.until:  # It may well end sooner.
         _check_budget(session)
     secret_names = {
@@ -60,6 +63,12 @@ def validate(session: Session, manifests: Mapping[Variant, Manifest], *, will_la
         _announce(session, variant, manifest)
     if will_launch and (warning := closed_network(session)):
         print(f"WARNING: {warning}", file=sys.stderr)
+
+
+def _leave_out(session: Session, causes: Mapping[str, str]) -> None:
+    if len(session.agenda.refused) == sum(map(len, session.agenda.states.values())):
+        raise ConfigError(needing_docker(causes))
+    print(f"WARNING: {plural(len(causes), 'task')} will not run: {needing_docker(causes)}", file=sys.stderr)
 
 
 def closed_network(session: Session) -> str | None:

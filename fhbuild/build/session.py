@@ -25,7 +25,7 @@ class Session:
         self.state = state_folder(self.settings.out)
         self.runtimes = Runtimes(self.state)
         self.display = Display(show_variants=len(self.variants) > 1, to_stderr=self.settings.format == "json")
-        self.agenda = Agenda(self.variants)
+        self.agenda = Agenda(self.variants, self.runtimes)
         self.scheduler = Scheduler(self.agenda, self.settings, self.runtimes, self.display)
         self.steps = Steps(self.agenda, self.settings)
 

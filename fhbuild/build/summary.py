@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fhbuild.build.session import Session
+from fhbuild.build.staleness import needing_docker
 from fhbuild.errors import FhbuildError
 from fhbuild.formatting import dollars, joined, plural, shown
 from fhbuild.records.identity import checkpoint_key
@@ -64,7 +65,10 @@ def conclude(session: Session) -> None:
     elif left:
         counts = Counter("invalid" if trial.folder.is_dir() else "missing" for trial in left)
         facts = " and ".join(f"{count} {state}" for state, count in counts.items())
-        scheduler = session.scheduler
+        scheduler, refused = session.scheduler, session.agenda.refused
+        if len(left) == len(refused):
+            causes_by_task = {trial.task.id: cause for trial, cause in refused.items()}
+            raise FhbuildError(f"of {plural(planned, 'trial')}, {facts}: {needing_docker(causes_by_task)}")
         causes = (
             f"{each.task.id}: {scheduler.causes[each]} (see {shown(each.folder)})"
             for each in left

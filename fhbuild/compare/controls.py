@@ -23,9 +23,10 @@ from fhbuild.records.manifest import Manifest
 from fhbuild.records.results import Baseline, ScoredRun
 from fhbuild.records.values import moment
 from fhbuild.records.variant import Variant
-from fhbuild.scoring.baselines import read_baselines
+from fhbuild.scoring.baselines import read_baselines, read_boards
 from fhbuild.scoring.run import score_run
-from fhbuild.store.files import write_json
+from fhbuild.store.codec import encoded
+from fhbuild.store.files import write_atomically, write_json
 from fhbuild.store.runs import read_manifest, stored_runs
 from fhbuild.store.scores import read_run
 
@@ -50,6 +51,11 @@ def _locate(name: str, variant: Variant) -> Path | Baseline:
         baselines = _baselines(variant)
         if baseline := baseline_of(name[len(_PUBLISHED) :], baselines):
             return baseline
+        if not baselines and read_boards(variant.benchmark):
+            raise ConfigError(
+                f"control={name} needs each task's result, and only totals come with {variant.benchmark.name}; "
+                "add benchmark.results=lite.json, saved from the benchmark's site"
+            )
         known = [f"{_PUBLISHED}{each.name}" for each in baselines]
         raise ConfigError(f"control={name} is not published; {nearest(name, known) if known else 'nothing is'}")
     is_id = re.fullmatch(r"[0-9a-fA-F]{12}", name)
@@ -233,5 +239,5 @@ def write_fdevals(variant: Variant, run: ScoredRun) -> None:
         started_at=run.candidate.run.started_at,
         completed_at=ended.isoformat() if ended else None,
     )
-    write_json(variant.folder / RUN_SUMMARY, summary)
+    write_atomically(variant.folder / RUN_SUMMARY, encoded(summary))
     write_delta(variant, side)

@@ -6,6 +6,7 @@ from functools import cached_property
 from fhbuild.records.manifest import Manifest
 from fhbuild.records.tries import TRY_RECORD
 from fhbuild.records.variant import Variant
+from fhbuild.runtimes.pool import Runtimes
 from fhbuild.schedule.estimate import Estimator
 from fhbuild.schedule.regrade import EarlierWork, earlier_work
 from fhbuild.schedule.trials import PlannedTrial, SharedTrials, State, survey
@@ -15,9 +16,9 @@ TO_RUN: tuple[State, ...] = ("pending", "invalid", "missing")
 
 
 class Agenda:
-    def __init__(self, variants: Sequence[Variant]) -> None:
+    def __init__(self, variants: Sequence[Variant], runtimes: Runtimes) -> None:
         out = variants[0].folder.parent
-        self.variants = variants
+        self.variants, self._runtimes = variants, runtimes
         self.shared = SharedTrials(out)
         self.estimator = Estimator(out)
 
@@ -53,11 +54,21 @@ class Agenda:
         return sorted(trials, key=place)
 
     @cached_property
+    def refused(self) -> dict[PlannedTrial, str]:
+        """The trials whose task needs another runtime, and why. They stay missing, and the others run."""
+        wanted = [trial for trial in self.outstanding if self.state_of(trial) in ("invalid", "missing")]
+        causes = {
+            place: self._runtimes.of(trial.variant).refusal(trial.manifest, trial.task)
+            for place, trial in {(trial.manifest.runtime.kind, trial.task): trial for trial in wanted}.items()
+        }
+        return {trial: cause for trial in wanted if (cause := causes[trial.manifest.runtime.kind, trial.task])}
+
+    @cached_property
     def _untried(self) -> list[PlannedTrial]:
         """One for each trial that needs a new try, however many variants share it."""
         first: dict[str, PlannedTrial] = {}
         for trial in self.outstanding:
-            if self.state_of(trial) in ("invalid", "missing"):
+            if self.state_of(trial) in ("invalid", "missing") and trial not in self.refused:
                 first.setdefault(trial.key, trial)
         return list(first.values())
 

@@ -61,7 +61,7 @@ class Scheduler:
         return self.decision is not None and self.decision.is_made
 
     def forbids(self, trial: PlannedTrial) -> bool:
-        return self.stop_rules.forbids(trial) or self.is_decided
+        return self.stop_rules.forbids(trial) or self.is_decided or trial in self.agenda.refused
 
     def settle(self, trial: PlannedTrial) -> None:
         """It has a valid try in its folder."""
@@ -110,7 +110,8 @@ class Scheduler:
     @cached_property
     def to_run(self) -> int:
         """How many distinct trials need a try."""
-        return len({trial.key for trial in self.agenda.outstanding if self.agenda.state_of(trial) != "shared"})
+        runnable = (trial for trial in self.agenda.outstanding if trial not in self.agenda.refused)
+        return len({trial.key for trial in runnable if self.agenda.state_of(trial) != "shared"})
 
     def record(self, trial: PlannedTrial, result: "TrialResult", cause: str | None, *, is_regrade: bool) -> None:
         """Count a collected try, and show how it ended."""

@@ -15,7 +15,7 @@ from fhbuild.worker.folder import WorkerFolder
 
 def _serve() -> None:
     """Fork a worker for each line. Importing once here saves every trial a third of a second."""
-    import fhbuild.runners.builtin
+    import fhbuild.runners.builtin.runner
     from fhbuild import sandbox
     from fhbuild.worker.detach import start
 

@@ -186,7 +186,7 @@ async def _reset_and_run(trial: Trial) -> int:
     if manifest.topology.kind == "external-service":
         await _reset(manifest.topology, trial.evidence / "reset.log")
     if manifest.runner_of(trial.spec.task) == "builtin":
-        from fhbuild.runners.builtin import run
+        from fhbuild.runners.builtin.runner import run
     else:
         from fhbuild.runners.docker import run
     return await run(trial)

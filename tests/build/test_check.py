@@ -74,12 +74,19 @@ def test_a_verifier_that_downloads_under_a_closed_egress_is_pointed_out(project)
     assert "downloads" not in project.run("plan", *words, "egress=open").stdout
 
 
-def test_plan_names_the_tasks_that_stay_dockers(project):
+def test_a_task_that_stays_dockers_is_named_and_the_others_run(project):
     words = tiny.set_up(project, 0)
     for name in ("alone", "served"):
         tiny.write_task(project, name)
     project.write("tasks/served/environment/docker-compose.yaml", "services: {}")
     said = project.run("plan", *words).stdout
     assert "1 trial to run, 0 reused, 1 task refused" in said
-    assert "tiny/served: it has a Compose file; add runtime=docker" in said
+    assert (line := "tiny/served needs Docker, since it has a Compose file; add runtime=docker") in said
     assert project.json("plan", *words)[0]["refused"] == {"tiny/served": "it has a Compose file"}
+    for target in ("check", "report"):
+        result = project.run(target, *words, check=False)
+        assert result.returncode == 1
+        assert [line in each for each in result.stderr.splitlines()] == [True, True]
+    assert "1 of 2 tasks proven" in project.run("check", *words, check=False).stdout
+    assert [path.name for path in project.folder.glob("runs/tiny-*/trials/*")] == ["tiny-alone"]
+    assert list(project.folder.glob("runs/tiny-*/report/index.html"))
