@@ -1,4 +1,4 @@
-"""The parts of a checkpoint, and how each runner uses them. `worker.provision` puts them together."""
+"""The parts of a checkpoint, and how each runner uses them. `provision` puts them together."""
 
 from fhbuild.checkpoint.toolchain import check
 

@@ -57,17 +57,11 @@ def install(manifest: Manifest, prefix: Path, log: Path, image: str | None) -> d
     if manifest.harness.install:
         _run(manifest, prefix, log, image)
     elif uses_host_python(manifest):
-        _borrow_python(prefix / "python")
+        (prefix / "python/bin").mkdir(parents=True)
+        (prefix / "python/bin/python3").symlink_to(Interpreter.current().executable)
     commands.expose(prefix, of_toolchain)
     shield.install(prefix)
     return packages
-
-
-def _borrow_python(folder: Path) -> None:
-    executable = Interpreter.current().executable
-    (folder / "bin").mkdir(parents=True)
-    (folder / "bin/python3").symlink_to(executable)
-    (folder / "pyvenv.cfg").write_text(f"home = {executable.parent}\ninclude-system-site-packages = true\n")
 
 
 def _fetch_toolchain(manifest: Manifest, prefix: Path, log: Path) -> dict[str, list[str]]:

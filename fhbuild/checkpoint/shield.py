@@ -95,9 +95,17 @@ def _stand_in(prefix: Path, name: str, moved: str, paths: list[Path], script: st
         if program := within(prefix, name):
             real.hardlink_to(program)
         else:
-            real.symlink_to((prefix / name).resolve())
+            _borrow((prefix / name).resolve(), real)
     for path in paths:
         _write(path, script)
+
+
+def _borrow(program: Path, link: Path) -> None:
+    """A Python of the host's that is started under another name finds its library by pyvenv.cfg."""
+    settings = link.parent.with_name("pyvenv.cfg")
+    if not settings.exists():
+        _write(settings, f"home = {program.parent}\ninclude-system-site-packages = true\n")
+    link.symlink_to(program)
 
 
 def _write(path: Path, text: str) -> None:

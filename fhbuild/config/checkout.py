@@ -7,7 +7,7 @@ from pathlib import Path
 
 from attrs import frozen
 
-from fhbuild.config.files import PACKAGE
+from fhbuild.config.files import BUILT_IN, PACKAGE
 from fhbuild.errors import ConfigError
 from fhbuild.store.files import remove_tree
 from fhbuild.store.runs import open_state
@@ -88,4 +88,5 @@ class Checkout:
         if not now.is_relative_to(self.revision.top):
             return path
         old = self.tree / now.relative_to(self.revision.top)
-        return path if now.is_relative_to(PACKAGE.resolve()) and not old.exists() else old
+        is_ours = any(now.is_relative_to(folder.resolve()) for folder in (PACKAGE, BUILT_IN))
+        return path if is_ours and not old.exists() else old

@@ -41,7 +41,8 @@ def parse_yaml(text: str, path: Path) -> dict[str, Any]:
         values = list(islice(_values(document), MAX_VALUES + 1))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"{path}{line}: {error.problem}; indent with spaces, and quote text with : or #") from None
+        fix = "retype its no-break spaces" if "\xa0" in text else "indent with spaces, and quote text with : or #"
+        raise ConfigError(f"{path}{line}: {error.problem}; {fix}") from None
     except RecursionError:
         raise ConfigError(f"{path} is nested more than {MAX_DEPTH} deep; flatten it") from None
     except (yaml.YAMLError, ValueError, TypeError) as error:

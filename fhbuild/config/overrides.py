@@ -58,7 +58,7 @@ class OverrideReader:
             return [self.parse(f"{key}=[{value}]")]
         if name not in GROUPS and is_plain:
             _refuse_sentence(key, value)
-        if name.startswith(_TEXT_MAPPINGS) and is_plain and not _QUOTED.search(value):
+        if name.startswith(_TEXT_MAPPINGS) and is_plain and not _QUOTED.search(value) and "\\" not in value:
             # Hydra would turn 0.10 into 0.1.
             return [self._literal(name, item.strip(), f"{key}={item}") for item in value.split(",")]
         found = self._swept(self.parse(f"{name}={value}" if name in GROUPS else word), word)

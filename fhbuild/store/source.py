@@ -180,24 +180,26 @@ class _Walk:
         return not is_ignored
 
 
-def _included(folder: Path, patterns: Sequence[str]) -> set[str]:
-    found = set()
-    for pattern in patterns:
-        path = PurePosixPath(pattern)
-        is_inside = path.parts and not path.is_absolute() and ".." not in path.parts
-        matches = []
+def _matches(folder: Path, pattern: str) -> set[str]:
+    path = PurePosixPath(pattern)
+    if path.parts and not path.is_absolute() and ".." not in path.parts:
         with suppress(ValueError):
-            matches = ([folder / path] if (folder / path).exists() else [*folder.glob(str(path))]) if is_inside else []
-        if not matches:
-            raise ConfigError(f"harness.include: {folder} holds no {pattern}; build it first, or correct the path")
-        found |= {match.relative_to(folder).as_posix() for match in matches}
-    return found
+            found = [folder / path] if (folder / path).exists() else folder.glob(str(path))
+            return {match.relative_to(folder).as_posix() for match in found}
+    return set()
 
 
 def list_source(folder: Path, include: Sequence[str] = ()) -> tuple[Listing, tuple[str, ...]]:
     """What is taken; and the ignored folders and the key files that were left out."""
-    walk = _Walk(_included(folder, include))
+    wanted = {pattern: _matches(folder, pattern) for pattern in include}
+    walk = _Walk({name for names in wanted.values() for name in names})
     listing = bounded(walk.entries(folder, "", _GitRules.of(folder) or _IgnoreFiles.of(folder), "taken"), folder)
+    for pattern, names in wanted.items():
+        if not names:
+            raise ConfigError(f"harness.include: {folder} holds no {pattern}; build it first, or correct the path")
+        if names.isdisjoint(name for name, _ in listing):
+            never = "a task, a run, fhbuild's YAML, a cache, a virtual environment or behind a link"
+            raise ConfigError(f"harness.include: {pattern} is {never}, which no source takes; drop it")
     return listing, tuple(sorted(walk.left_out))
 
 

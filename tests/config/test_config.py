@@ -110,6 +110,7 @@ def chain(reference):
         (ACME.replace('"1.4.0"', "1.10"), "harness.version was read as the number 1.1"),
         (ACME + "repo: r\ncommit: 1234567\n", "harness.commit was read as the number"),
         (ACME + "toolchain:\n\tpython: '3'\n", "acme.yaml, line 5"),
+        (ACME.replace("name: ", "name:\xa0"), "no-break spaces"),
         (ACME + "name: twice\n", "duplicate key name"),
         (ACME.replace("run:", "Run:"), "did you mean run?"),
         (ACME + "env: {WHEN: '${now:%H}'}\n", "acme.yaml: ${now:...} is not allowed"),
@@ -120,7 +121,7 @@ def chain(reference):
         (chain("${harness.env.A%d}"), "expands too far"),
         (chain("${oc.select:harness.env.A%d}"), "expands too far"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_refused_files(here, text, expected):
     here.write("conf/harness/acme.yaml", text)

@@ -104,6 +104,8 @@ def test_a_source_has_its_own_files_and_none_of_ours_and_no_keys(here, is_in_git
     for wrong in ("build", "../project", "/etc"):
         with pytest.raises(ConfigError, match="holds no"):
             source_of(*OWN, f"harness.include={wrong}")
+    with pytest.raises(ConfigError, match="which no source takes"):
+        source_of(*OWN, "harness.include=tasks/t00/tests")
 
 
 def test_git_decides_on_forced_files_submodules_and_wholly_ignored_folders(here, tmp_path):
