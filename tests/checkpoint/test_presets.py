@@ -6,10 +6,13 @@ import shutil
 from dataclasses import dataclass
 
 import pytest
+from attrs import evolve
 
 from fhbuild.records.convert import unstructure
 from fhbuild.records.ledger import Usage
 from tests import tiny
+from tests.analysis.wire_truth import assert_transcript_is_whole, assert_valid_for_harbor
+from tests.docker_engine import Engine
 from tests.provider import Provider
 
 
@@ -29,6 +32,7 @@ PRESETS = {
     "opencode": Preset("chat", ("read", "filePath"), (32_000,)),  # OpenCode's own ceiling, below its entry's 131,072.
     "pi": Preset("chat", ("read", "path"), WHAT_THE_WINDOW_LEAVES),
     "kimi-code": Preset("chat", ("ReadMediaFile", "path"), WHAT_THE_WINDOW_LEAVES),
+    "gemini-cli": Preset("chat", ("read_file", "file_path")),
     "mini-swe-agent": Preset("chat"),
     "pi-control": Preset("responses"),
 }
@@ -36,10 +40,10 @@ PNG = "iVBORw0KGgoAAAANSUhEUgAAAAgAAAAICAIAAABLbSncAAAAEklEQVR4nGP4z8CAFWEXHbQSA
 FILLER = "This line makes the instruction longer than one argument may be.\n" * 2100
 
 
-def write_task(project, preset):
+def write_task(project, preset, filler=FILLER):
     """The scripted model plays its calls only if the instruction reaches it whole."""
     tiny.write_task(project, "look")
-    project.write("tasks/look/instruction.md", f"--Look at /app/red.png. $HOME `é`\n{FILLER}The end.")
+    project.write("tasks/look/instruction.md", f"--Look at /app/red.png. $HOME `é`\n{filler}The end.")
     calls = [{"tool": "shell", "arguments": {"command": f"echo {PNG} | base64 -d > /app/red.png; touch /app/done"}}]
     if preset.image_call:
         calls.append({"tool": preset.image_call[0], "arguments": {preset.image_call[1]: "/app/red.png"}})
@@ -48,6 +52,10 @@ def write_task(project, preset):
     (project.folder / "tasks/look/solution/solve.sh").unlink()
     project.write("tasks/look/solution/rehearsal.json", json.dumps(calls))
     project.write("tasks/look/task.toml", '[environment]\nworkdir = "/app"\n')
+
+
+def has_png(request):
+    return bool(re.search(rb'(data:image/png;base64,|"data": ?")iVBOR', request.raw))
 
 
 def distinct_usage(request):
@@ -96,14 +104,41 @@ def test_a_preset_passes_and_its_ledger_is_what_the_provider_served(project, req
     [(trial, calls)] = results(runs)
     assert trial["status"] == "success"
     assert [call["usage"] for call in calls] == [unstructure(served.usage) for served in provider.requests]
+    [folder] = runs.glob("*/trials/*")
+    assert_transcript_is_whole(folder, provider.requests)
+    assert_valid_for_harbor(folder / "trajectory.json")
     first, last = provider.requests[0], provider.requests[-1]
-    assert bool(re.search(rb'(data:image/png;base64,|"data": ?")iVBOR', last.raw)) == bool(preset.image_call)
+    assert has_png(last) == bool(preset.image_call)
     assert not preset.caps or (first.body.get("max_tokens") or first.body["max_completion_tokens"]) in preset.caps
     if name == "pi":
         assert "x-session-affinity" in first.headers and "store" not in first.body and first.body["reasoning_effort"]
     if name == "claude-code":
         fetched = json.dumps(last.body["messages"][-2:])
         assert "refused.example" in fetched and not re.search("permission|verify if domain", fetched, re.IGNORECASE)
+
+
+@pytest.mark.docker
+@pytest.mark.parametrize(
+    ("name", "runner"), [("codex", "runtime.harbor_version=0.24.0"), ("opencode", "runtime.runner=pier")]
+)
+def test_a_runners_own_agent_sees_images_and_outlasts_a_long_turn(project, request, name, runner):
+    request.addfinalizer(lambda: shutil.rmtree(project.folder / "runs/.state/checkpoints", ignore_errors=True))
+    write_task(project, PRESETS[name], filler="")
+
+    def usage(call):
+        return evolve(distinct_usage(call), input_tokens=260_000 if call.number == 1 else 5000)
+
+    with Engine() as engine:
+        project.env |= engine.env
+        words = [f"harness={name}-control", "tasks.path=tasks", *engine.overrides, runner]
+        project.run("checkpoint", *words)
+        with engine.inside(), Provider(usage=usage, tasks=project.folder / "tasks") as provider:
+            project.run("trials", *words, *provider.overrides, env=provider.env)
+
+    [(trial, calls)] = results(project.folder / "runs")
+    [result] = project.folder.glob("runs/*/trials/*/jobs/*/*/result.json")
+    assert (trial["status"], json.loads(result.read_text())["exception_info"]) == ("success", None)
+    assert {call["outcome"] for call in calls} == {"served"} and has_png(provider.requests[-1])
 
 
 def test_every_preset_is_valid_and_each_control_is_at_its_published_version(project, conformance):
