@@ -23,6 +23,7 @@ def _value(name: str, text: str, known: Mapping[str, str]) -> str:
     template = _TEMPLATE.fullmatch(text)
     value = known.get(template[1], template[2]) if template else text
     if value is None:
-        fix = f"write {text[:-1]}:-default}} in its task.toml, or for a verifier set verifier.env.{name}"
+        for_verifier = f"name {text[2:-1]} in verifier.secrets, or set verifier.env.{name}"
+        fix = f"write {text[:-1]}:-default}} in its task.toml; for a verifier, {for_verifier}"
         raise ConfigError(f"a task sets {name} to {text}, but no variable of the host's reaches a task; {fix}")
     return value

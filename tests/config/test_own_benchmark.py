@@ -48,13 +48,13 @@ def test_two_harnesses_two_models_and_two_attempts_give_one_overview(ours):
     assert [result.stdout.count(f"provider.model={model} (") for model in ("small", "large")] == [2, 2]
 
 
-def test_a_sweeps_summary_and_overview_name_one_setting_for_each_dimension(project):
+def test_a_sweeps_summary_and_overview_name_every_setting_that_differs(project):
     words = [*tiny.set_up(project, 1), "egress=benchmark,provider-only", "replicate=1,2"]
     summary = project.run("report", *words).stdout
     overview = (project.folder / "runs/overview/index.html").read_text()
     for replicate in (1, 2):
-        assert f"egress.hosts=0 listed · replicate={replicate} (" in summary
-        assert f"egress.hosts=0 listed · replicate={replicate}" in overview
+        assert f"egress.hosts=[] · egress.registries=[] · replicate={replicate} (" in summary
+        assert f"egress.hosts=[] · egress.registries=[] · replicate={replicate}" in overview
 
 
 def test_a_probe_runs_once_before_paid_trials_and_is_never_scored(ours, provider):
