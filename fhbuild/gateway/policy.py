@@ -9,6 +9,7 @@ from urllib.request import getproxies_environment, proxy_bypass_environment  # t
 from attrs import evolve
 from yarl import URL
 
+from fhbuild.records.convert import structure
 from fhbuild.records.ledger import Phase
 from fhbuild.records.manifest import Manifest
 from fhbuild.records.task import Task
@@ -75,7 +76,18 @@ class HostPolicy:
         self._patterns = [host for host in allowed_hosts if host != provider.host or host in egress.hosts]
         self._named = [pattern for pattern in self._patterns if not pattern.startswith("*")]
         self._provider = URL(provider.base_url or "")
-        self._task = task
+        self._task = self._whole_task = task
+        self._steps = iter(task.steps if task else ())
+
+    def begin_step(self) -> None:
+        """As each agent phase begins. The network settings of a task's step come before those of the task."""
+        if (task := self._whole_task) and (step := next(self._steps, None)):
+            own = structure({**step, "id": task.id, "folder": task.folder}, Task)
+            verifier = own.verifier if own.verifier.network_mode else task.verifier
+            is_shared = own.verifier.environment_mode == "shared"
+            environment = None if is_shared else own.verifier.environment or task.verifier.environment
+            agent = own.agent if own.agent.network_mode else task.agent
+            self._task = evolve(task, agent=agent, verifier=evolve(verifier, environment=environment))
 
     def allow_apt(self, sources: str) -> None:
         """Allow the hosts in an image's APT_SOURCES. Only the user can name this machine, as by its /etc/hosts."""

@@ -301,6 +301,20 @@ def test_a_task_narrows_the_policy_by_phase_and_never_widens_it(tmp_path, task, 
     assert reachable == [agent, verifier]
 
 
+def test_each_step_s_own_network_mode_comes_before_the_task_s(tmp_path):
+    steps = (
+        {"name": "open", "agent": {"network_mode": "public"}},
+        {"name": "apart", "verifier": {"environment": {"network_mode": "allowlist", "allowed_hosts": ["b"]}}},
+        {"name": "plain"},
+    )
+    rules = policy(tmp_path, {"environment": Environment(network_mode="no-network"), "steps": steps}, egress=OPEN)
+    reachable = []
+    for _ in steps:
+        rules.begin_step()
+        reachable += ["".join(host for host in "ab" if rules.allows(each, host, 443)) for each in ("agent", "verifier")]
+    assert reachable == ["ab", "", "", "b", "", ""]
+
+
 def test_apt_s_hosts_come_from_the_image_and_never_name_this_machine(tmp_path):
     sources = "deb http://me:word@Apt.Example:81/debian x main\n# deb http://old.example x\nURIs: http://localhost:2375"
     with_apt, without = policy(tmp_path, egress=Egress(registries=("apt",))), policy(tmp_path)

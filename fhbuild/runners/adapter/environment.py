@@ -105,7 +105,7 @@ class Confined(_Runners):  # type: ignore[misc]
             await self.before_artifacts()
         if os.geteuid():  # Root can read the logs as they are.
             await self._chown_to_host_user("/logs", recursive=True)
-            await self.exec("chmod -R u+rwX /logs", cwd="/", user="root")
+            await link.ask("unlock_logs")
 
     async def before_artifacts(self) -> None:
         """For a face to fill in."""

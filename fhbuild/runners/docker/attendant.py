@@ -20,6 +20,7 @@ from fhbuild.runners.disk import DiskWatch, bytes_used
 from fhbuild.runners.docker import kept
 from fhbuild.runners.docker.changes import Layer
 from fhbuild.runners.docker.container import Container, bytes_written
+from fhbuild.runners.docker.leftovers import is_locked, take_back
 from fhbuild.runners.docker.networks import Networks
 from fhbuild.runners.docker.planning import mirror_window
 from fhbuild.runners.docker.process import RunnerProcess
@@ -72,6 +73,7 @@ class Attendant:
             self._show_mirrors(phase == "verifier")
         if phase == "agent":
             self.judge_reward()
+            self._trial.gateway.router.policy.begin_step()
             self._agent_began = self._agent_began or time.time()
             self._repaid_seconds = self._trial.gateway.relay.clock.paused_seconds
         self._trial.enter(phase)
@@ -167,6 +169,11 @@ class Attendant:
         )
         raise ShellEnded(await process.wait())
 
+    async def unlock_logs(self) -> None:
+        """A runner that could not read its logs would end in an error, and the agent would have won another try."""
+        if is_locked(self._trial.evidence):
+            await asyncio.to_thread(take_back, self._trial.spec.record.name, self._trial.evidence)
+
     async def note_survivors(self, has_survivors: bool) -> None:
         """Whether processes of the agent's still run as a verifier is about to start."""
         self._has_survivors = has_survivors
@@ -179,6 +186,7 @@ class Attendant:
         if self._watch:
             self._watch.tests_ended(status)
         await self._check_disk()
+        await self.unlock_logs()
 
     def judge_reward(self) -> None:
         """Once the runner has read it."""

@@ -72,7 +72,8 @@ async def _play(trial: Trial, runner: RunnerProcess, attendant: Attendant) -> in
     attendant.judge_reward()
     if trial.gateway.phase == "restore":
         which = "runtime.runner_command" if manifest.runtime.runner_command else manifest.runner_of(trial.spec.task)
-        reason = log_tail(trial.evidence / LOG).partition(REFUSAL)[2] or f"see {LOG}"
+        said = log_tail(trial.evidence / LOG)
+        reason = said.partition(REFUSAL)[2] or f"{said} (see {LOG})"
         raise SetupError(f"{which} ended with status {status} before its trial began: {reason}")
     trial.enter("collect")
     return status

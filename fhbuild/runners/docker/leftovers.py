@@ -14,11 +14,15 @@ ALL_GONE = "docker.clean"
 IMAGES_LOG = "images.log"
 _ROUNDS = 5
 _TAKE_BACK = """\
-import os
+import contextlib, os
 owner = os.stat("/evidence")
 for home, folders, files in os.walk("/evidence"):
     for name in folders + files:
-        os.lchown(os.path.join(home, name), owner.st_uid, owner.st_gid)
+        path = os.path.join(home, name)
+        with contextlib.suppress(OSError):
+            os.lchown(path, owner.st_uid, owner.st_gid)
+            if not os.path.islink(path):
+                os.chmod(path, os.stat(path).st_mode & 0o777 | (0o700 if os.path.isdir(path) else 0o600))
 """
 
 
@@ -31,12 +35,27 @@ def remove_leftovers(name: str, evidence: Path) -> None:
     """Safe to repeat; raises SetupError if the engine is away or refuses."""
     label = f"label={TRY_LABEL}={name}"
     _remove_all("container", ["--all", "--filter", label], ["--force", "--volumes"])
-    if _has_foreign_files(evidence):
-        docker(*host_python(empty_image(name), ["--rm", *bind(evidence, "/evidence", writable=True)], _TAKE_BACK))
+    if is_locked(evidence) or _has_foreign_files(evidence):
+        take_back(name, evidence)
     _remove_all("image", ["--filter", label], ["--force"])
     _remove_stages(evidence / IMAGES_LOG)
     _remove_all("volume", ["--filter", f"name=^{name}-"], [])
     remove_tree(runner_folder(name))
+
+
+def take_back(name: str, evidence: Path) -> None:
+    """Make all of the evidence the user's own again, whatever a container's root did to it."""
+    docker(*host_python(empty_image(name), ["--rm", *bind(evidence, "/evidence", writable=True)], _TAKE_BACK))
+
+
+def is_locked(evidence: Path) -> bool:
+    """Whether it has a file or folder that this user cannot read."""
+    return any(
+        os.path.exists(path := os.path.join(home, name)) and not os.path.islink(path) and not os.access(path, needed)
+        for home, folders, files in os.walk(evidence)
+        for names, needed in ((folders, os.R_OK | os.X_OK), (files, os.R_OK))
+        for name in names
+    )
 
 
 def _remove_all(kind: str, selection: list[str], how: list[str]) -> None:
