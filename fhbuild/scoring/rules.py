@@ -9,7 +9,8 @@ from fhbuild.scoring.price import raw_cache_rate
 
 def by_list_prices(result: TrialResult) -> TrialResult:
     """No call is repriced, the cache rate is of all calls, and time is the agent's and the verifier's."""
-    is_free = result.cost_usd is None and result.input_tokens == result.output_tokens == 0
+    # Zeros are how harnesses write "unknown", but an agent that timed out may really have had no answer.
+    is_free = result.cost_usd is None and result.timeout_scope and result.input_tokens == result.output_tokens == 0
     return evolve(
         result,
         scoring="frontier-v1.1",

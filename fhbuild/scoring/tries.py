@@ -92,14 +92,24 @@ def _id_in_jobs(folder: Path) -> str | None:
     return None
 
 
+def _spellings(benchmark: Benchmark) -> dict[str, str]:
+    """A job may name the tasks of the benchmark's package bare, or after the package's owner."""
+    if benchmark.requires.dataset is None:
+        return {}
+    prefixes = ("", f"{benchmark.requires.dataset.partition('/')[0]}/")
+    return {prefix + task.rpartition("/")[2]: task for task in benchmark.task_ids for prefix in prefixes}
+
+
 def _job_trials(layout: Layout, benchmark: Benchmark) -> Iterator[ScoredTrial]:
     def stem(folder: Path) -> str:
         return folder.name.rpartition("__")[0] or folder.name
 
     # A trial with no result has only its folder's name, which starts as its siblings' do.
     ids = {stem(folder): result.task_id for folder, result in layout.job if result and result.task_id}
+    spellings = _spellings(benchmark)
     for folder, result in layout.job:
-        known = blank((result and result.task_id) or ids.get(stem(folder), stem(folder)))
+        task_id = (result and result.task_id) or ids.get(stem(folder), stem(folder))
+        known = blank(spellings.get(task_id, task_id))
         reader = TrialReader(folder, layout.folder, benchmark)
         yield reader.from_trials(evolve(known, model=layout.facts.model), [folder], result)
 

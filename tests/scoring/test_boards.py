@@ -45,7 +45,7 @@ def job(tmp_path):
     job_trial(folder / "a__1", ONE, 1, tokens=(100_000, 0, 0), **timed(0, 90, 10))
     job_trial(folder / "a__2", ONE, 0, tokens=(100_000, 100_000, 0), **timed(1, 200))
     job_trial(folder / "a__3", ONE, 1, tokens=None, exception_info=raised("AgentTimeoutError"), **timed(2, 300))
-    job_trial(folder / "b__1", TWO, 1, tokens=(200_000, 0, 20_000), **timed(3, 400))
+    job_trial(folder / "b__1", TWO.partition("/")[2], 1, tokens=(200_000, 0, 20_000), **timed(3, 400))
     job_trial(folder / "b__2", TWO, None, tokens=(9_000_000, 0, 1), **timed(4, 9000))
     return folder
 
