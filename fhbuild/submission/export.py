@@ -16,12 +16,13 @@ from fhbuild.evidence.layout import read_layout
 from fhbuild.evidence.verifier import REWARD_FILES
 from fhbuild.records.benchmark import Pinned
 from fhbuild.records.identity import variant_id
+from fhbuild.records.manifest import Manifest
 from fhbuild.records.tries import TRAJECTORY, TRY_RECORD
 from fhbuild.records.variant import Variant
 from fhbuild.store.archive import MAX_BYTES, MAX_FILES, MAX_PATH_LENGTH, file_digest, pack
 from fhbuild.store.files import write_atomically, write_json
 from fhbuild.store.redaction import SHORTEST_KEY, SHORTEST_NAMED_SECRET, Redactor
-from fhbuild.store.runs import CHECKS, MANIFEST, RUN, open_state, read_manifest, read_run_record, replicates
+from fhbuild.store.runs import CHECKS, MANIFEST, RUN, open_state, read_run_record, replicates
 from fhbuild.store.scores import read_candidate
 from fhbuild.store.tries import TRIAL
 from fhbuild.submission.contents import (
@@ -62,9 +63,14 @@ def export(variant: Variant) -> Path:
     return archive
 
 
+def _stored_manifest(folder: Path) -> Manifest | None:
+    """None unless it is one of our runs. Another program's folder may have a manifest.yaml of its own."""
+    return read_layout(folder).manifest if (folder / MANIFEST).is_file() else None
+
+
 def _as_its_own_run(variant: Variant) -> Variant:
     """A stored run that `evidence=` names keeps its id and its benchmark, unless another way to score it is given."""
-    manifest = None if variant.manifest else read_layout(variant.evidence).manifest
+    manifest = None if variant.manifest else _stored_manifest(variant.evidence)
     if manifest is None:
         return variant
     asked, own = variant.benchmark, manifest.benchmark
@@ -88,10 +94,7 @@ def _as_its_own_run(variant: Variant) -> Variant:
 
 
 def _redactor(variant: Variant) -> Redactor:
-    manifests = (
-        variant.manifest,
-        *map(read_manifest, filter(Path.is_dir, [variant.evidence, *control_paths(variant)])),
-    )
+    manifests = (variant.manifest or _stored_manifest(variant.evidence), *map(_stored_manifest, control_paths(variant)))
     names = {name for manifest in manifests if manifest for name in manifest.secret_names}
     named = [value for name in names if not (value := os.environ.get(name, "")).isdecimal()]
     keys = [key for key in variant.exported_keys().values() if len(key) >= SHORTEST_KEY]
@@ -137,7 +140,7 @@ class _Stage:
             self.reward_times[name] = status.st_mtime
 
     def add_folder(self, folder: Path, name: str) -> None:
-        if read_run_record(folder):
+        if _stored_manifest(folder):
             self.add_run(folder, name)
             return
         for path, _ in walk(folder):

@@ -87,3 +87,9 @@ def test_a_stored_run_that_evidence_names_is_exported_under_its_own_id(tmp_path,
     monkeypatch.setattr("fhbuild.submission.verify.code_digest", lambda: "a later release")
     verify(archive)
     assert capsys.readouterr().out.count("(6269fa192b00): 1/2 passed") == 2
+
+
+def test_an_old_archive_that_merged_two_models_says_so(capsys):
+    verify(OLD / "two-models.tar.gz")
+
+    assert "Corrected rule: two models never merge into one result, and it has m1, m2" in capsys.readouterr().out

@@ -38,6 +38,7 @@ def imported(tmp_path_factory):
     (trial / "agent/link").symlink_to(write(project.folder / "private", "not evidence"))
     os.utime(trial / "verifier/reward.txt", (datetime.fromisoformat("2026-09-01T10:00:30Z").timestamp(),) * 2)
     run.add(TASKS[1], reward=0)
+    write(run.folder / "manifest.yaml", "kind: another program's")
     before = fingerprint(run.folder)
     words = (f"evidence={run.folder}", "label='=1+2'", "provider=moonshot", "provider.secret_name=ACME_LOGIN")
     archive = exported(project, *words, env={"ACME_LOGIN": KEY, "A_API_KEY": "1", "B_API_KEY": "dummy"})
