@@ -114,6 +114,14 @@ def test_the_meter_the_key_and_every_refusal_stay_with_the_gateway(provider, tmp
         assert ask_gemini(rig, GEMINI.replace(":g", ":streamG"))[0] == 429
         assert len(provider.requests) == 6
 
+        image = {"inlineData": {"mimeType": "image/png", "data": "AAAA"}}
+        results = [{"functionResponse": {"name": "read", "response": {}, "parts": [image]}}, image, {"text": "See"}]
+        turns = [{"role": "model", "parts": [{"functionCall": {"name": "read"}}]}, {"role": "user", "parts": results}]
+        ask_gemini(rig, contents=turns, systemInstruction={"parts": [{"text": "One"}, {"text": "Two"}]})
+        system, _, result, shown = provider.requests[-1].body["messages"]
+        assert (system["content"], result["role"]) == ("One\n\nTwo", "tool")
+        assert [part["type"] for part in shown["content"]] == ["image_url", "image_url", "text"]
+
         assert rig.ask("messages", max_tokens=9, messages=7)[0] == 400
         assert (rig.calls[-1].fault, rig.aborts) == ("request", [])
 

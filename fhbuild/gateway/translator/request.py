@@ -8,7 +8,7 @@ from attrs import frozen
 from fhbuild.protocols.request import ModelRequest, Refusal
 from fhbuild.records.ledger import ForeignProtocol
 from fhbuild.records.manifest import Provider
-from fhbuild.records.values import Json, tables
+from fhbuild.records.values import Json, as_text, table, tables
 
 TICKET_HEADER = "x-fhbuild-ticket"
 
@@ -64,9 +64,36 @@ class ForeignRequest:
         body |= {"model": model, "extra_headers": {TICKET_HEADER: ticket}}
         path = f"/v1/{self.protocol}"
         if self.protocol == "gemini":
+            body |= _gemini_as_litellm_reads_it(body)
             method = "streamGenerateContent?alt=sse" if given["stream"] else "generateContent"
             path = f"/v1beta/models/{quote(model)}:{method}"
         return path, json.dumps(body).encode()
+
+
+def _gemini_as_litellm_reads_it(body: Json) -> Json:
+    """The same conversation, arranged so that LiteLLM loses none of it.
+
+    It reads images under one spelling and not inside a tool's result, keeps only the first part of a system prompt,
+    and puts a turn's other parts before its tool results, which chat servers reject.
+    """
+    contents = []
+    for content in tables(body.get("contents")):
+        if content.get("role", "user") != "user":
+            contents.append(content)
+            continue
+        parts = tables(content.get("parts"))
+        results = [part for part in parts if "functionResponse" in part]
+        others = [inner for result in results for inner in tables(table(result, "functionResponse").get("parts"))]
+        others += [part for part in parts if "functionResponse" not in part]
+        contents += [{"role": "user", "parts": each} for each in (results, list(map(_respelled, others))) if each]
+    system = tables(table(body.get("systemInstruction") or body.get("system_instruction")).get("parts"))
+    text = "\n\n".join(as_text(part.get("text")) for part in system)
+    return {"contents": contents} | ({"systemInstruction": {"parts": [{"text": text}]}} if system else {})
+
+
+def _respelled(part: Json) -> Json:
+    data = table(part, "inlineData")
+    return {"inline_data": {"mime_type": data.get("mimeType"), "data": data.get("data")}} if data else part
 
 
 def as_plain_chat(translated: Json, model: str) -> Json:
