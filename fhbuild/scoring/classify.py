@@ -14,6 +14,8 @@ from fhbuild.records.values import Json, seconds_between
 AGENT_TIMEOUT, VERIFIER_TIMEOUT = "AgentTimeoutError", "VerifierTimeoutError"
 VERIFIER_ERRORS = ("RewardFile", "Verifier", "AddTestsDir", "DownloadVerifierDir")
 """How the names start of the exceptions that a runner raises when it gets no reward from a verifier."""
+_SPOILED_LOGS = ("IsADirectoryError", "NotADirectoryError", "FileExistsError", "PermissionError")
+"""What a runner raises on a folder that the agent rearranged."""
 NOT_REHEARSED = "not_rehearsed"
 _AGENT_ERRORS = (
     *("NonZeroAgentExitCode", "Agent", "Api", "UnknownApi", "OutputToken", "ContextWindow", "ModelNotFound"),
@@ -62,7 +64,7 @@ class Ending:
         if name == VERIFIER_TIMEOUT:
             return True
         has_run = raw.verifier_started_at is not None and (not name or name.startswith(_AGENT_ERRORS))
-        return self.is_used and (has_run or name.startswith(VERIFIER_ERRORS))
+        return self.is_used and (has_run or name.startswith(VERIFIER_ERRORS) or name in _SPOILED_LOGS)
 
 
 def exception_type(exception: dict[str, Any] | None) -> str | None:

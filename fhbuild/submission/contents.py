@@ -133,6 +133,8 @@ def derive(
     run = normalize(variant, amend_for(submission.run))
     if draws:
         report(variant, with_trial_pages=submission.has_transcripts)
+    if draws and submission.has_transcripts and variant.control:
+        report(variant.control)  # The side-by-side pages link to its trial pages.
     write_json(root / DEVIATIONS, comparability_of(variant, run))
     for folder in subfolders(root / RUNS):
         remove_tree(folder / DETAILS)

@@ -92,7 +92,7 @@ def check_figures(
     for name in sorted(names, key=lambda name: (name.count("/"), name)):
         path = PurePosixPath(name)
         if name not in made:
-            if not (name.startswith(f"{home}/report/") or path.name == TRAJECTORY):
+            if not (re.match(rf"{RUNS}/[^/]+/report/", name) or path.name == TRAJECTORY):
                 problems.append(f"{name} was added: it is neither evidence nor derived from it")
         elif path.name != TRAJECTORY and not (has_corrections and path.name in (DEVIATIONS, "fd-evals-delta.json")):
             has_other_flags = path.name == AUDIT and _flagged(claimed / name) != _flagged(root / name)

@@ -36,6 +36,7 @@ def doubts(scored):
         ("VerifierOutputParseError", {}, "failure"),
         ("DownloadVerifierDirError", {}, "failure"),
         ("AddTestsDirError", {}, "failure"),
+        ("IsADirectoryError", {"verifier": None}, "failure"),
         ("NonZeroAgentExitCodeError", {}, "failure"),
         ("NonZeroAgentExitCodeError", {"verifier": None}, "infra_invalid"),
         ("EnvironmentStartTimeoutError", {}, "infra_invalid"),
