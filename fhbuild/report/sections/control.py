@@ -63,7 +63,7 @@ def basis(verdict: Verdict) -> str:
 
 
 def _side_row(role: str, name: str, side: SideSummary, cells: Sequence[Cell]) -> Row:
-    has_more = any(cell.attempt > 1 for cell in cells)
+    has_more = any(cell.attempt > 1 and cell.scoring == "frontier-v1" for cell in cells)
     note = joined(has_more and "attempt 1", f"{side.passes}/{side.valid}", interval_text(side.pass_rate_interval))
     rates = [Text(percent(side.pass_rate, "No valid trial"), note, bar=side.pass_rate)]
     if has_more:
