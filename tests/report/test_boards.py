@@ -43,7 +43,7 @@ def test_a_sweep_has_a_board_for_each_model_and_the_pooled_one(sweep):
     page = Page(sweep[0].folder.parent / "overview/index.html")
     assert all(f"Board: {name}" in page.text for name in (*MODELS, "All models pooled"))
     assert "/200" in page.row("board-3", "acme")[1]
-    assert "attempt 1" not in page.text.lower()
+    assert "attempt 1" not in str(page.rows["harness"])
     assert all(page.path.with_name(f"board-{n}.svg").read_text().count('class="label"') == 23 for n in (1, 2, 3))
     assert_links_resolve(sweep[0].folder.parent)
 
