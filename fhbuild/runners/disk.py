@@ -1,10 +1,13 @@
 """A cap on the room that a trial's files take. No file system has a quota that any user can set, so it is measured."""
 
 import asyncio
+import glob
 import os
+import shutil
 import subprocess
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from fhbuild.records.tries import Abort
@@ -16,6 +19,7 @@ MEASURE_SECONDS = 30.0
 """At least this often, since another's deletions can hide a trial's growth."""
 FULL_BYTES = 1 << 20
 FULL_FILES = 16
+_IN_MEMORY = ("/memfd:", "/dev/")
 _CAPS_BY_PHASE = {"agent": 1, "verifier": 2}
 """The verifier gets as much again as the agent."""
 
@@ -72,5 +76,21 @@ class DiskWatch:
 
 def bytes_used(folder: Path) -> int:
     """On the folder's own file system, so without what is mounted in it."""
-    total = subprocess.run(["du", "-skx", "--", folder], capture_output=True, check=False).stdout.split()
-    return int(total[0]) << 10 if total else 0
+    command = ["du", "-skx", "--", str(folder)]
+    done = subprocess.run(command, capture_output=True, check=False)
+    if done.returncode and os.geteuid() and shutil.which("unshare"):  # There, no folder of ours is closed to us.
+        done = subprocess.run(["unshare", "--map-root-user", *command], capture_output=True, check=False)
+    return int(done.stdout.split()[0]) << 10 if done.stdout else 0
+
+
+def unnamed_bytes(network: str) -> int:
+    """Of the deleted files that are held open in one network namespace, such as `net:[4026532000]`."""
+    blocks = {}
+    for process in glob.glob("/proc/[0-9]*"):
+        with suppress(OSError):
+            for entry in os.scandir(f"{process}/fd") if os.readlink(f"{process}/ns/net") == network else ():
+                target = os.readlink(entry.path)
+                if target.endswith(" (deleted)") and not target.startswith(_IN_MEMORY):
+                    found = entry.stat()
+                    blocks[found.st_dev, found.st_ino] = 0 if found.st_nlink else found.st_blocks
+    return sum(blocks.values()) * 512

@@ -136,8 +136,7 @@ class LocalRuntime(HostRuntime):
 
             supply = self._supplies.setdefault(folder, ImageSupply(folder, self.state / "logs", self._private, say))
             try:
-                images = {recipe.context.name: supply.make(recipe, task.id, manifest) for recipe in recipes}
-                self._provided[key] = Provisions(images=images)
+                self._provided[key] = Provisions(images=supply.make(task, recipes, manifest))
             except SetupError as error:
                 self._provided[key] = Provisions(problem=str(error))
         return self._provided.get(key, Provisions())

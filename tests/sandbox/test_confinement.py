@@ -20,6 +20,10 @@ NEVER = judged("test -e /app/never")
 SLOW_NEVER = judged("sleep 0.3; test -e /app/never")
 SECOND = "[agent]\ntimeout_sec = 1\n"
 SMALL = "[environment]\nmemory_mb = 64\n"
+OVER_THE_DISK_CAP = {
+    "unnamed": "exec 3>big; rm big; head -c 8M /dev/zero >&3",
+    "closed": "mkdir closed; exec 3>closed/big; chmod 0 closed; head -c 8M /dev/zero >&3",
+}
 FORKS = """
 import os, signal
 started = 0
@@ -117,6 +121,8 @@ def write_tasks(project, home, port, marker, expected):
     write_task(project, "late", late, judged("touch verifying; sleep 0.5; test -e never"), SECOND)
     hog = "python3 -c 'import time; kept = bytes(range(200)) * (1 << 20); time.sleep(20)'; echo $? >status"
     write_task(project, "memory", hog, judged("grep 137 status"), SMALL)
+    for name, script in OVER_THE_DISK_CAP.items():
+        write_task(project, name, f"{script}; sleep 300", NEVER, "[environment]\nstorage_mb = 5\n")
     write_task(project, "shm", "head -c 200M /dev/zero >/dev/shm/big && touch never", NEVER, SMALL)
     for kind in ("memfd", "segments"):
         write_task(project, kind, f"python3 - {kind} <<END && touch never{SHARED_MEMORY}END", NEVER, SMALL)
@@ -177,6 +183,11 @@ def test_the_verifier_has_the_agents_home_only_where_it_would_under_harbor(run, 
 @pytest.mark.parametrize("name", ["shm", "memfd", "segments"])
 def test_shared_memory_counts_against_the_cap(run, name):
     assert run[0][name].reward == 0
+
+
+@pytest.mark.parametrize("name", OVER_THE_DISK_CAP)
+def test_hidden_files_count_against_the_disk_cap(run, name):
+    assert run[0][name].read("../../../completion.json")["abort"]["kind"] == "cap"
 
 
 def test_an_answer_after_the_limit_gains_nothing(run):

@@ -28,8 +28,8 @@ _SPARE_BYTES = 64 << 20
 """What must stay free, so that keeping never fills the disk for the verifier."""
 
 
-def keep(root: RootFS, difference: Difference, target: Path) -> str | None:
-    """Write the file, or return why it was not written."""
+def keep(root: RootFS, base: str, difference: Difference, target: Path) -> str | None:
+    """Write the file, or return why it was not written. `base` names what the root was mounted on."""
     size = sum(found.st_size + _HEADER_BYTES for found in difference.written.values())
     if size > MAX_KEPT_BYTES:
         return f"its changes are over {MAX_KEPT_BYTES >> 30} GiB"
@@ -41,7 +41,7 @@ def keep(root: RootFS, difference: Difference, target: Path) -> str | None:
         if shutil.disk_usage(target.parent).free < 2 * size + _SPARE_BYTES:
             return "the disk had too little room"
         with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            _write(root, difference, file)
+            _write(root, base, difference, file)
         partial.replace(target)
     except OSError as error:
         partial.unlink(missing_ok=True)
@@ -49,10 +49,10 @@ def keep(root: RootFS, difference: Difference, target: Path) -> str | None:
     return None
 
 
-def _write(root: RootFS, difference: Difference, file: io.BufferedWriter) -> None:
+def _write(root: RootFS, base: str, difference: Difference, file: io.BufferedWriter) -> None:
     with tarfile.open(fileobj=file, mode="w") as archive:
         listing, member = b"\0".join(map(os.fsencode, sorted(difference.deleted))), tarfile.TarInfo(_DELETED)
-        member.size = len(listing)
+        member.size, member.linkname = len(listing), base
         archive.addfile(member, io.BytesIO(listing))
         first_names: dict[int, str] = {}
         for path, found in difference.written.items():
@@ -73,8 +73,8 @@ def _write(root: RootFS, difference: Difference, file: io.BufferedWriter) -> Non
                 archive.addfile(member)
 
 
-def restore(source: Path, root: RootFS, made_again: Difference) -> None:
-    """Lay kept work over a root on which nothing runs.
+def restore(source: Path, root: RootFS, made_again: Difference) -> str:
+    """Lay kept work over a root on which nothing runs, and return the `base` that it was kept with.
 
     `made_again` is what this root's own set-up wrote. The work has its own version of that, which replaces it.
     """
@@ -91,6 +91,7 @@ def restore(source: Path, root: RootFS, made_again: Difference) -> None:
                 _set_attributes(place_of(root.path, path), kept[path], has_owners=root.rules.user is not None)
     except (OSError, ValueError, tarfile.TarError) as error:
         raise SetupError(f"the kept work in {source} cannot be restored ({error}); delete that file") from None
+    return listing.linkname
 
 
 def _content(archive: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:

@@ -1,5 +1,6 @@
 """Where a trial's commands run: a root for each of its task's environments, and sandboxes on it."""
 
+import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ from fhbuild.runners.builtin.images.cache import ImageCache
 from fhbuild.runners.builtin.provisions import PROVISIONS, Provisions
 from fhbuild.runners.builtin.recipe import CONTEXT, Recipe
 from fhbuild.runners.builtin.result import TrialError
+from fhbuild.runners.disk import unnamed_bytes
 from fhbuild.runners.inspection import require_programs
 from fhbuild.runners.trial import Trial
 from fhbuild.sandbox import SYSTEM_PATH, Caps, HostRoot, Mount, Room, RootFS, Sandbox, network
@@ -35,6 +37,7 @@ class Place:
         path = trial.scratch.with_name(PROVISIONS)
         provisions = read_record(path, Provisions) if path.exists() else Provisions()
         folder = trial.scratch / ("agent" if self.is_agents else "verifier")
+        self._network: str | None = None
         self.image: Image | None = None
         self.root: RootFS
         self.pristine: Snapshot | None = None
@@ -56,6 +59,7 @@ class Place:
             trial.host_programs = trial.host_programs or provisions.host_programs
         if self.is_agents:
             trial.root_fs = "image" if self.image else "host"
+        self.base = self.image.digest if self.image else "the host's programs"
         self.workdir = recipe.workdir or (self.image and self.image.workdir) or "/"
 
     def _apt_sources(self) -> str:
@@ -99,7 +103,15 @@ class Place:
             trial.network = network.NAME
             await trial.gateway.serve(box.listener)
             await trial.gateway.attach(box.network)
-            yield box
+            self._network = os.readlink(f"/proc/self/fd/{box.network}")
+            try:
+                yield box
+            finally:
+                self._network = None
+
+    def unnamed_bytes(self) -> int:
+        """Of the files that its processes hold open after deleting them."""
+        return unnamed_bytes(self._network) if self._network else 0
 
     def _common_variables(self) -> dict[str, str]:
         return registries.public_variables(self._trial.spec.manifest.egress.registries) | self._recipe.variables

@@ -7,6 +7,7 @@ from functools import partial
 
 from fhbuild.checkpoint import harness, variables
 from fhbuild.gateway.transcript import FileChange
+from fhbuild.records.tries import Observation
 from fhbuild.runners.builtin import kept, views
 from fhbuild.runners.builtin.changes import Snapshot
 from fhbuild.runners.builtin.checks import check_task, verifier_variables
@@ -63,7 +64,7 @@ class _Attempt:
         self.log = self.result.folder / "trial.log"
         trial.scratch.chmod(0o700)
         self.views = views.Views(trial)
-        self.disk = DiskWatch(trial, partial(bytes_used, trial.scratch), [trial.scratch])
+        self.disk = DiskWatch(trial, self._bytes_used, [trial.scratch])
         self.roots = ExitStack()
         self.places: list[Place] = []
         self.status = 0
@@ -78,7 +79,10 @@ class _Attempt:
         place, verifiers = self.places[0], self.places[-1]
         agents_view, verifiers_view = self.views.of_agent(place.root), self.views.of_verifier(verifiers.root)
         if self.trial.restore_from and place.pristine:
-            kept.restore(self.trial.restore_from, place.root, place.pristine.difference())
+            base = kept.restore(self.trial.restore_from, place.root, place.pristine.difference())
+            if base != place.base:
+                detail = f"the agent worked on {base}, and its work was graded again on {place.base}"
+                self.trial.observations.append(Observation(kind="regraded_on_another_image", detail=detail))
         rooms = [agents_view]
         if verifiers is place:
             # The verifier's room is outside the agent's: it sees the agent's services, and they cannot see it.
@@ -180,7 +184,7 @@ class _Attempt:
         self._note_modules(place, changes)
         if trial.keep_in:
             whole = place.pristine.difference() if place.pristine else difference
-            trial.not_kept = kept.keep(place.root, whole, trial.keep_in)
+            trial.not_kept = kept.keep(place.root, place.base, whole, trial.keep_in)
             if has_services:
                 trial.not_kept = "a service was still running"
             elif isinstance(place.root, ImageRoot) and place.root.has_shared_memory():
@@ -207,6 +211,9 @@ class _Attempt:
         await self._check_disk()
         if status is None:
             raise TrialError("VerifierTimeoutError", f"Verifier execution timed out after {seconds} seconds")
+
+    def _bytes_used(self) -> int:
+        return bytes_used(self.trial.scratch) + sum(place.unnamed_bytes() for place in self.places)
 
     async def _check_disk(self) -> None:
         if abort := await self.disk.check():

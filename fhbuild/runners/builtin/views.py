@@ -86,7 +86,6 @@ def _folder(root: RootFS, path: str) -> Path | None:
 
 
 def make_runnable(script: Path) -> None:
-    """Give a copy of a task's script Unix line ends, and let any user run it."""
-    if not script.is_symlink():
-        script.write_text(read_text(script), encoding="utf-8")
+    """Let any user run a copy of a task's script."""
+    if script.is_file() and not script.is_symlink():
         script.chmod(0o755)

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
@@ -17,14 +17,14 @@ from fhbuild.errors import SetupError
 from fhbuild.formatting import duration, last_line, shortened
 from fhbuild.records.convert import json_line
 from fhbuild.records.identity import digest
-from fhbuild.records.manifest import Manifest, generic_image
+from fhbuild.records.manifest import Manifest, TaskRef, generic_image
 from fhbuild.runners.builtin.collect import put
 from fhbuild.runners.builtin.images.buildah import Job
 from fhbuild.runners.builtin.images.cache import ImageCache
 from fhbuild.runners.builtin.recipe import Recipe, base_images
 from fhbuild.sandbox.ids import remove_with_ids
 from fhbuild.sandbox.seccomp import compile_filter
-from fhbuild.store.content import folder_digest
+from fhbuild.store.content import copy_task, folder_digest
 from fhbuild.store.files import log_tail, remove_tree, write_atomically
 
 TOOLS = ["buildah>=1.43,<2", "netavark", "libseccomp"]
@@ -43,11 +43,22 @@ class ImageSupply:
         self._unpulled: dict[str, str] = {}
         """Why, by name. Many tasks may share an image, and a pull can be slow to fail."""
 
-    def make(self, recipe: Recipe, task_id: str, manifest: Manifest) -> str:
-        """The key of the recipe's image, which is in the cache from now on. Raises SetupError."""
+    def make(self, task: TaskRef, recipes: Sequence[Recipe], manifest: Manifest) -> dict[str, str]:
+        """Put a task's images in the cache, and return their keys by their folder's name. Raises SetupError."""
         self.install_tools()
-        with self._cache.locked(_STORAGE_LOCK, fcntl.LOCK_SH):
-            return self._pull(recipe.pulls) if recipe.pulls else self._build(recipe, task_id, manifest)
+        keys = {}
+        with self._cache.locked(_STORAGE_LOCK, fcntl.LOCK_SH), _work_folder(self._cache) as copy:
+            if any(recipe.builds for recipe in recipes):  # From the files that a trial gets, under any umask.
+                if task.path:
+                    copy_task(task, copy / "task")
+                for recipe in (recipe for recipe in recipes if recipe.builds):
+                    name = recipe.context.name
+                    put(copy / "task" / name if task.path else recipe.context, copy, name)
+            for recipe in recipes:
+                name = recipe.context.name
+                own = evolve(recipe, context=copy / name)
+                keys[name] = self._pull(recipe.pulls) if recipe.pulls else self._build(own, task.id, manifest)
+        return keys
 
     def install_tools(self) -> None:
         cache, log = self._cache, self._logs / "buildah.log"
@@ -95,13 +106,11 @@ class ImageSupply:
                 except SetupError as error:  # It may be for a stage that is never built.
                     unpulled.append(error)
             job = _job("build", self._cache, self._logs / f"image-{key}.log")
-            context = job.work.with_name(recipe.context.name)
-            put(recipe.context, context, "/")
             job = evolve(
                 job,
                 key=key,
                 name=f"{task_id}'s {name}",
-                context=context,
+                context=recipe.context,
                 seconds=recipe.environment.build_timeout_sec,
                 manifest=evolve(manifest, tasks=()),
                 allowed_hosts=registries.allowed_hosts(manifest.egress),
@@ -124,9 +133,23 @@ class ImageSupply:
         return problem
 
 
-def _job(action: Literal["pull", "build", "clean"], cache: ImageCache, log: Path) -> Job:
+@contextmanager
+def _work_folder(cache: ImageCache) -> Iterator[Path]:
+    folder = _new_folder(cache)
+    try:
+        yield folder
+    finally:
+        remove_tree(folder)
+
+
+def _new_folder(cache: ImageCache) -> Path:
+    """On the cache's disk. `prune` removes those that a killed command left."""
     (cache.folder / "work").mkdir(exist_ok=True)
-    work = Path(tempfile.mkdtemp(dir=cache.folder / "work"), "work")
+    return Path(tempfile.mkdtemp(dir=cache.folder / "work"))
+
+
+def _job(action: Literal["pull", "build", "clean"], cache: ImageCache, log: Path) -> Job:
+    work = _new_folder(cache) / "work"
     work.mkdir()
     log.parent.mkdir(parents=True, exist_ok=True)
     log.write_bytes(b"")
