@@ -17,7 +17,7 @@ from fhbuild.records.task import read_task
 from fhbuild.records.tries import Orders, Secrets, WorkerSpec
 from fhbuild.runners.builtin.checks import OWN_AGENTS, check_task
 from fhbuild.runners.builtin.provisions import PROVISIONS, Provisions
-from fhbuild.runners.builtin.recipe import Recipe, recipes_of
+from fhbuild.runners.builtin.recipe import Recipe, docker_cause, recipes_of
 from fhbuild.runtimes.host import HostRuntime
 from fhbuild.sandbox.host import programs_digest
 from fhbuild.sandbox.ids import remove_with_ids, require_ids
@@ -64,10 +64,11 @@ class LocalRuntime(HostRuntime):
             folder = self._folder(manifest, task)
             checked = task, repr((manifest.verifier, manifest.runtime.image))
             if checked not in self._checked and folder.is_dir():
-                if cause := self.refusal(manifest, task):
-                    raise ConfigError(cause)
-                if self._image_recipes(manifest, task):
-                    require_ids()
+                found = evolve(read_task(folder), id=task.id)
+                if not docker_cause(found):  # Such a task is left out.
+                    check_task(found, manifest)
+                    if self._image_recipes(manifest, task):
+                        require_ids()
                 self._checked.add(checked)
                 self._private |= {folder, folder.parent}
 

@@ -1,5 +1,1 @@
 """The built-in runner: tasks in Harbor's format, run in our own sandbox, with results in Harbor's layout."""
-
-from fhbuild.runners.builtin.runner import run
-
-__all__ = ["run"]

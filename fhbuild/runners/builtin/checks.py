@@ -6,7 +6,7 @@ from fhbuild.records.manifest import Manifest
 from fhbuild.records.task import Task
 from fhbuild.runners.builtin.collect import artifacts_of
 from fhbuild.runners.builtin.hooks import collectors_of, healthcheck_of
-from fhbuild.runners.builtin.recipe import recipes_of, refusal
+from fhbuild.runners.builtin.recipe import docker_cause, recipes_of
 from fhbuild.store.content import read_text
 
 OWN_AGENTS = ("oracle", "nop")
@@ -15,8 +15,8 @@ OWN_AGENTS = ("oracle", "nop")
 
 def check_task(task: Task, manifest: Manifest) -> None:
     """Refuse now whatever would stop a trial of it, perhaps after the agent was paid for."""
-    if cause := refusal(task):
-        raise ConfigError(f"{task.id} needs Docker, since {cause}; add runtime=docker, or leave it out of tasks.only")
+    if cause := docker_cause(task):
+        raise ConfigError(f"{task.id} needs Docker, since {cause}; add runtime=docker")
     recipes = recipes_of(task, manifest)
     read_text(task.folder / "instruction.md")
     if not (task.has_separate_verifier and recipes[-1].has_image):

@@ -54,7 +54,7 @@ class _NeedsImage(Exception):
     pass
 
 
-def refusal(task: Task) -> str | None:
+def docker_cause(task: Task) -> str | None:
     """Why only Docker can run this task."""
     services = [each.get("service") for each in (*task.artifacts, *task.verifier.collect) if isinstance(each, dict)]
     compose_files = (task.folder.glob(f"{folder}/docker-compose.y*ml") for folder in _contexts(task))
