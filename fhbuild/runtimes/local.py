@@ -82,12 +82,7 @@ class LocalRuntime(HostRuntime):
     def refusal(self, manifest: Manifest, task: TaskRef) -> str | None:
         """None too for a task that has yet to be fetched."""
         folder = self._folder(manifest, task)
-        try:
-            if folder.is_dir():
-                check_task(evolve(read_task(folder), id=task.id), manifest)
-        except ConfigError as error:
-            return str(error)
-        return None
+        return docker_cause(read_task(folder)) if folder.is_dir() else None
 
     def _is_frozen(self, manifest: Manifest) -> bool:
         """One that borrows the host's Python is lost with it."""

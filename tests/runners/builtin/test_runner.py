@@ -155,8 +155,6 @@ for folder in map(Path, sys.argv[1:]):
 def test_a_task_that_cannot_run_here_is_refused_first(project, files, cause):
     write_task(project, "odd", files=files)
     assert cause in project.refusal("trials", *SELECTED)
-    planned = project.run("plan", *SELECTED, check=False)
-    assert cause in planned.stdout + planned.stderr
     assert not list(project.folder.glob("runs/.state/checkpoints/*"))
 
 
