@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import subprocess
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
@@ -10,7 +11,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from fhbuild.runners.adapter import link
-from fhbuild.runners.adapter.compose import COMPOSE_FILE, overlay
+from fhbuild.runners.adapter.compose import COMPOSE_FILE, MAIN, overlay
 from fhbuild.runners.adapter.plan import DEFAULT_WORKDIR, AdapterPlan
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ MAX_OUTPUT_BYTES = 16 << 20
 """Of a command's output, the end that is held in memory."""
 _TEST_OUTPUT = "/logs/verifier/test-stdout.txt"
 """Both runners send the output of a task's tests here, and that of no other command."""
+_REMOVES_REWARDS = re.compile(r"rm( -[-f]+)*( /logs/verifier/reward\.\w+)+$")
+"""What newer versions of Harbor run before the tests."""
 _READ_SECRETS = """while IFS= read -rd '' pair; do export "$pair"; done; exec bash -c "$1" </dev/null"""
 
 
@@ -67,8 +70,13 @@ class Confined(_Runners):  # type: ignore[misc]
     def _validate_daemon_mode(self) -> None:
         """The network's holder runs, so the engine is Linux's."""
 
+    async def _validate_image_os(self, image_name: str) -> None:
+        """An image for another system fails to start."""
+
     async def _run_docker_compose_command(self, command: list[str], *words: Any, **options: Any) -> Any:
         if command == ["down", "--remove-orphans"]:  # Meant for an earlier run under the same name; there is none.
+            return self.exec_result(return_code=0)
+        if await self._do_without_compose(command):
             return self.exec_result(return_code=0)
         if command == ["down"]:
             command = ["down", "--volumes"]
@@ -77,6 +85,20 @@ class Confined(_Runners):  # type: ignore[misc]
         finally:
             if command[0] == "up":  # Also if that failed, as it does on an image with no shell.
                 await link.ask("inspect", self.session_id, self._is_agents)
+
+    async def _do_without_compose(self, command: list[str]) -> bool:
+        """Compose takes several times as long to start as `docker`. If this fails, Compose tries, and says why."""
+        name, main = self.session_id, f"{MAIN}:"
+        if command[0] == "cp" and any(word.startswith(main) for word in command):
+            plain = [[f"{name}:{word.removeprefix(main)}" if word.startswith(main) else word for word in command]]
+        elif command == ["down"] and not (self.environment_dir / COMPOSE_FILE).exists():
+            plain = [["stop", name], ["rm", "--volumes", name]]
+        else:
+            return False
+        for words in plain:
+            if (await _docker(words))[0]:
+                return False
+        return True
 
     async def start(self, force_build: bool) -> None:
         context, builds_main = self.environment_dir, not self.task_env_config.docker_image
@@ -131,6 +153,8 @@ class Confined(_Runners):  # type: ignore[misc]
         """As the runners' own, but by `docker exec`: Compose would load the whole project for each command."""
         plan, variables = link.plan(), {**(self._merge_env(env) or {}), **self.secrets}
         is_tests = link.phase == "verifier" and _TEST_OUTPUT in command
+        if link.phase == "verifier" and _REMOVES_REWARDS.match(command):
+            return self.exec_result(return_code=0)  # Done from outside. In a wrecked container it would be an error.
         if is_tests:
             variables |= plan.verifier_env
             await link.ask("tests_began", str(self.trial_paths.verifier_dir))
@@ -152,13 +176,17 @@ async def _docker_exec(options: list[str], container: str, command: str, variabl
     hidden = [pair for pair in pairs if any(secret in pair for secret in link.plan().secret_values)]
     words = [*options, *(f"--env={pair}" for pair in pairs if pair not in hidden), container, "bash", "-c"]
     words = ["--interactive", *words, _READ_SECRETS, "bash", command] if hidden else [*words, command]
+    return await _docker(["exec", *words], b"".join(os.fsencode(pair) + b"\0" for pair in hidden))
+
+
+async def _docker(words: list[str], stdin: bytes = b"") -> tuple[int, str]:
     process = await asyncio.create_subprocess_exec(
-        "docker", "exec", *words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        "docker", *words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     )
     assert process.stdin and process.stdout
     output = bytearray()
     try:
-        process.stdin.write(b"".join(os.fsencode(pair) + b"\0" for pair in hidden))
+        process.stdin.write(stdin)
         process.stdin.close()
         while chunk := await process.stdout.read(1 << 16):
             output += chunk

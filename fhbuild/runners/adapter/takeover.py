@@ -15,7 +15,15 @@ from fhbuild.runners.adapter.plan import REFUSAL
 from fhbuild.runners.adapter.supervisor import Supervisor
 
 _ONE_TRY = ["--max-retries", "0", "--n-attempts", "1", "--n-concurrent", "1", "--yes"]
-_OWN_METHODS = ("process_limit", "before_artifacts", "exec_options", "_upload_target", "__dict__", "__weakref__")
+_OWN_METHODS = (
+    "process_limit",
+    "before_artifacts",
+    "exec_options",
+    "_do_without_compose",
+    "_upload_target",
+    "__dict__",
+    "__weakref__",
+)
 _CALLED_METHODS = ("_merge_env", "_resolve_user", "_chown_to_host_user")
 
 

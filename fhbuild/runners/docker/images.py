@@ -33,7 +33,8 @@ class Need:
 
 def contexts(task: Task) -> dict[Path, Environment]:
     found = {task.folder / "environment": task.environment}
-    if task.has_separate_verifier:
+    has_own_tests = [(task.folder / "steps" / step["name"] / "tests").exists() for step in task.steps] or [False]
+    if task.has_separate_verifier and not all(has_own_tests):  # The runner builds a step's own.
         found[task.folder / "tests"] = task.verifier.environment or task.environment
     return found
 
