@@ -76,6 +76,9 @@ class Command:
         if self._compares_a_file():
             self._stages = []
             yield task("compare", lazily("fhbuild.build.compare:compare_file", invocation))
+        elif self.targets == ["compare"] and all(variant.unchanged_since for variant in invocation.variants):
+            self._stages = []
+            yield task("compare", lazily("fhbuild.build.compare:tell_unchanged", invocation))
         elif self._stages:
             session = invocation.session
             if self._is_run and not {"checkpoint", "preflight", "trials"}.issuperset(self._stages):

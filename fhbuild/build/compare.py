@@ -107,6 +107,16 @@ def _partial(comparison: Comparison, decision: Decision) -> Comparison:
     return evolve(comparison, verdict=verdict, cost=None)
 
 
+def tell_unchanged(invocation: Invocation) -> None:
+    """A change that does not reach the harness passes every gate, and costs nothing."""
+    for variant in invocation.variants:
+        verdict = Verdict(outcome="not_compared", reason=f"nothing in it has changed since {variant.unchanged_since}")
+        if variant.settings.format == "json":
+            print(json_line(comparison_document(variant, None, verdict) | {"partial": False}))
+        else:
+            print(printable(f"{variant.folder.name}: {verdict.text}"))
+
+
 def is_fdevals_file(evidence: Path | None) -> bool:
     return evidence is not None and evidence.suffix.lower() == ".json" and evidence.name not in RUN_FILES
 

@@ -11,7 +11,6 @@ from fhbuild.config.checkout import Revision
 from fhbuild.config.files import choices
 from fhbuild.config.load import Configuration, Loader
 from fhbuild.errors import ConfigError
-from fhbuild.evidence.layout import RUN_FILES, read_layout
 from fhbuild.formatting import printable
 from fhbuild.records.benchmark import Benchmark
 from fhbuild.records.convert import significant
@@ -32,10 +31,11 @@ def variants_of(overrides: Sequence[str], loader: Loader) -> list[Variant]:
     variants: dict[str, Variant] = {}
     for configuration, control in zip(configurations, controls, strict=True):
         variant = _variant(configuration)
-        if control and control.id == variant.id and len(configurations) == 1:
-            name = configuration.settings.control or ""
-            fix = "nothing that it takes has changed since" if name.startswith(GIT) else "name another"
-            raise ConfigError(f"control={name} is the harness under test; {fix}")
+        name = configuration.settings.control or ""
+        if control and control.id == variant.id and name.startswith(GIT):
+            control_ids[control.id] = evolve(control_ids[control.id], unchanged_since=name.removeprefix(GIT))
+        elif control and control.id == variant.id and len(configurations) == 1:
+            raise ConfigError(f"control={name} is the harness under test; name another")
         if variant.id in control_ids:
             variant = control_ids[variant.id]
         elif control:
@@ -107,6 +107,8 @@ def _at_revision(configuration: Configuration, name: str, loaders: dict[str, Loa
 
 def imported_variant(evidence: Path, benchmark: Benchmark, settings: Settings) -> Variant:
     """Its id is of the run's own names and the benchmark, so it stays when the run is moved or gains trials."""
+    from fhbuild.evidence.layout import RUN_FILES, read_layout
+
     evidence = (evidence.parent if evidence.name in RUN_FILES and evidence.is_file() else evidence).resolve()
     layout = read_layout(evidence)
     if settings.out.resolve().is_relative_to(evidence):

@@ -25,6 +25,8 @@ class Variant:
     """None for imported evidence."""
     control: "Variant | None" = None
     """Set when `control=` names a harness. Any other kind of control is only in `settings.control`."""
+    unchanged_since: str | None = None
+    """The revision that `control=git:` names, if the variant was the same then, and so has no control."""
     is_check: bool = False
     """Its agent is a task's solution, or does nothing; see `schedule.checks`."""
 

@@ -1,4 +1,4 @@
-"""The system calls that a command on an image may make: no more than under Docker's default profile."""
+"""The system calls that a command on an image may make: no more than under Docker's default profile (moby/profiles)."""
 
 import ctypes
 import errno
@@ -10,21 +10,21 @@ from pathlib import Path
 from fhbuild.errors import SetupError
 
 _ALLOW, _ERRNO = 0x7FFF0000, 0x00050000
-_LESS, _EQUAL, _MORE, _MASKED_EQUAL = 2, 4, 6, 7
+_EQUAL, _MASKED_EQUAL = 4, 7
 _NEW_NAMESPACES = 0x7E020000
-_AF_ALG, _AF_VSOCK = 38, 40
+_SOCKET_FAMILIES = sorted(set(range(46)) - {12, 19, 20, 23, 25, 34, 37, 38, 40})
 _PERSONALITIES = (0, 8, 0x20000, 0x20008, 0xFFFFFFFF)
 _OTHER_ARCHITECTURES = {"x86_64": ("x86", "x32"), "aarch64": ("arm",)}
 _DENIED = frozenset(
     {
         *("mount", "umount", "umount2", "fsconfig", "fsmount", "fsopen", "fspick", "mount_setattr", "move_mount"),
         *("open_tree", "pivot_root", "unshare", "setns", "keyctl", "add_key", "request_key", "reboot", "syslog"),
-        *("fanotify_init", "get_mempolicy", "mbind", "set_mempolicy", "pidfd_getfd", "name_to_handle_at"),
-        *("io_uring_setup", "io_uring_enter", "io_uring_register", "clock_adjtime", "clock_adjtime64"),
+        *("fanotify_init", "get_mempolicy", "mbind", "set_mempolicy", "pidfd_getfd", "signal"),
+        *("io_uring_setup", "io_uring_enter", "io_uring_register"),
     }
 )
 """Docker refuses these to a container with its default capabilities, although Podman allows most."""
-_ALLOWED = frozenset({"chroot", "vmsplice", "io_pgetevents", "futex_waitv"})
+_ALLOWED = frozenset({"chroot", "vmsplice", "io_pgetevents", "futex_waitv", "name_to_handle_at", "clock_adjtime"})
 """The reverse."""
 _BY_ARGUMENT = frozenset({"clone", "clone3", "socket", "personality"})
 """A filter cannot read the flags of clone3. It seems not to exist, so that the C library falls back to clone."""
@@ -55,8 +55,8 @@ def compile_filter(library: Path, profile: Path) -> bytes:
     for name in sorted(listed | allowed | _DENIED):
         add(_ALLOW if name in allowed else _ERRNO | errno.EPERM, name)
     add(_ALLOW, "clone", _Comparison(0, _MASKED_EQUAL, _NEW_NAMESPACES, 0))
-    for kind, family in ((_LESS, _AF_ALG), (_EQUAL, _AF_ALG + 1), (_MORE, _AF_VSOCK)):
-        add(_ALLOW, "socket", _Comparison(0, kind, family))
+    for family in _SOCKET_FAMILIES:
+        add(_ALLOW, "socket", _Comparison(0, _EQUAL, family))
     for personality in _PERSONALITIES:
         add(_ALLOW, "personality", _Comparison(0, _EQUAL, personality))
     with tempfile.TemporaryFile() as file:

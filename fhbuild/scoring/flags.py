@@ -26,6 +26,7 @@ _OBSERVED: dict[str, tuple[str, Literal["pass", "failure", "either"]]] = {
     "rejection": ("The provider rejected its last request", "failure"),
     "shadowed_module": ("The agent left a file that shadows one of the verifier's modules", "pass"),
     "foreign_reward": ("Something other than the verifier wrote a reward", "either"),
+    "regraded_on_another_image": ("The work was graded again on another image than it was done on", "either"),
     "looked_up": (_LOOKED_UP, "pass"),
 }
 """By the kind of a worker's observation: its summary, and the outcome that it puts in doubt."""

@@ -165,7 +165,9 @@ def test_a_revision_as_control_reuses_its_trials_and_builds_what_it_lacks(here):
     commit_all(here.folder)
     here.run("trials", *OWN[::2])
     paid = tiny.tries(here)
-    assert "has changed since" in here.refusal("compare", *OWN[::2], "control=git:HEAD")
+    gate = ("compare", *OWN[::2], "control=git:HEAD", "fail_on=regression", "attempts=2")
+    assert "has changed since HEAD" in here.run(*gate).stdout
+    assert (here.json(*gate)[0]["outcome"], tiny.tries(here)) == ("not_compared", paid)
     assert "not a revision" in here.refusal("compare", *OWN[::2], "control=git:mian")
 
     here.write("agent/version", "new")
