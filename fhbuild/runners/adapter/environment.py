@@ -80,11 +80,18 @@ class Confined(_Runners):  # type: ignore[misc]
             return self.exec_result(return_code=0)
         if command == ["down"]:
             command = ["down", "--volumes"]
-        try:
+        if command[0] != "up":
             return await super()._run_docker_compose_command(command, *words, **options)
-        finally:
-            if command[0] == "up":  # Also if that failed, as it does on an image with no shell.
-                await link.ask("inspect", self.session_id, self._is_agents)
+        # --wait takes half a second at least, which a lone container that only sleeps can do without.
+        is_alone = not (self.environment_dir / COMPOSE_FILE).exists()
+        first = [word for word in command if word != "--wait"] if is_alone else command
+        try:
+            result = await super()._run_docker_compose_command(first, *words, **options)
+        finally:  # Also if that failed, as it does on an image with no shell.
+            only_sleeps = await link.ask("inspect", self.session_id, self._is_agents)
+        if first == command or only_sleeps:
+            return result
+        return await super()._run_docker_compose_command(command, *words, **options)
 
     async def _do_without_compose(self, command: list[str]) -> bool:
         """Compose takes several times as long to start as `docker`. If this fails, Compose tries, and says why."""
@@ -92,7 +99,8 @@ class Confined(_Runners):  # type: ignore[misc]
         if command[0] == "cp" and any(word.startswith(main) for word in command):
             plain = [[f"{name}:{word.removeprefix(main)}" if word.startswith(main) else word for word in command]]
         elif command == ["down"] and not (self.environment_dir / COMPOSE_FILE).exists():
-            plain = [["stop", name], ["rm", "--volumes", name]]
+            stop = [] if self._main.get("stop_grace_period") == "0s" else [["stop", name]]
+            plain = [*stop, ["rm", "--force", "--volumes", name]]
         else:
             return False
         for words in plain:

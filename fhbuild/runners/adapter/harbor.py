@@ -66,9 +66,10 @@ if __name__ == "__main__":
     from harbor.trial.hooks import TrialEvent
     from harbor.trial.trial import Trial
 
-    from fhbuild.runners.adapter.takeover import require, require_overridden, run_command_line
+    from fhbuild.runners.adapter.takeover import require, require_overridden, run_command_line, skip_engine_check
 
     require_overridden(Environment, DockerEnvironment)
+    skip_engine_check(DockerEnvironment)
     require(Trial, "_scrub_jobs_dir")
     # Secrets are masked as the evidence is sealed. Here a short value such as MAX_TOKENS=1 would spoil the reward.
     Trial._scrub_jobs_dir = lambda trial: None

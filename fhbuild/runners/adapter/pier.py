@@ -39,9 +39,10 @@ if __name__ == "__main__":
     from pier.trial.hooks import TrialEvent
     from pier.trial.trial import Trial
 
-    from fhbuild.runners.adapter.takeover import require, require_overridden, run_command_line
+    from fhbuild.runners.adapter.takeover import require, require_overridden, run_command_line, skip_engine_check
 
     require_overridden(Environment, DockerEnvironment)
+    skip_engine_check(DockerEnvironment)
     for owner, name in ((Trial, "_verify_with_retry"), (TrialExecution, "start_environment")):
         require(owner, name)
         require(getattr(owner, name), "__wrapped__")

@@ -42,6 +42,12 @@ def require_overridden(environment: type, runners: type) -> None:
     require(runners, *(name for name in methods if name not in _OWN_METHODS), *_CALLED_METHODS)
 
 
+def skip_engine_check(runners: Any) -> None:
+    """The worker has just used the engine, and `docker info` is slow."""
+    require(runners, "preflight")
+    runners.preflight = lambda *words, **options: None
+
+
 def run_command_line(
     app: Callable[[], None],
     trial_class: Any,

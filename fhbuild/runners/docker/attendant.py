@@ -84,11 +84,11 @@ class Attendant:
     async def fail(self, reason: str) -> None:
         raise SetupError(" ".join(reason.split()))
 
-    async def inspect(self, name: str, is_agents: bool) -> None:
-        """Once a main container has been started, and before anything of the agent's is in it."""
+    async def inspect(self, name: str, is_agents: bool) -> bool:
+        """Once a main container has been started, before anything of the agent's is in it. True if it only sleeps."""
         container = await asyncio.to_thread(Container.find, name)
         if container is None or (found := await asyncio.to_thread(container.survey)) is None:
-            return
+            return False
         (paths, apt_sources), manifest = found, self._trial.spec.manifest
         image = container.image if self._is_named(container) else "that the task's Dockerfile makes"
         runs_harness = is_agents and not container.has_no_shell
@@ -102,6 +102,7 @@ class Attendant:
             self._disk.set_result(DiskWatch(self._trial, self._measure, list(disks.values())))
             if manifest.provider.is_rehearsal and not self._agent_is_root(container):
                 await asyncio.to_thread(container.as_root, "mkdir -p /solution && chmod 777 /solution")
+        return container.only_sleeps
 
     def _is_named(self, container: Container) -> bool:
         return not container.image.startswith((self._trial.spec.record.name.lower(), "fhbuild-task:"))

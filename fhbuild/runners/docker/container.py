@@ -32,6 +32,8 @@ class Container:
     """Places outside /logs that it can write, and that are not part of its own layer."""
     has_no_shell: bool
     """Then it could not start."""
+    only_sleeps: bool
+    """It has no entrypoint and no health check."""
 
     @classmethod
     def find(cls, name: str) -> Self | None:
@@ -50,6 +52,7 @@ class Container:
             storage=Path(details["ResolvConfPath"].partition("/containers/")[0] or "/"),
             has_volumes=any(each["RW"] and not each["Destination"].startswith("/logs/") for each in details["Mounts"]),
             has_no_shell='"sh": executable file not found' in error,
+            only_sleeps=not (settings.get("Entrypoint") or settings.get("Healthcheck")),
         )
 
     def as_root(self, script: str, stdin: bytes = b"") -> str | None:

@@ -81,7 +81,7 @@ async def _play(trial: Trial, runner: RunnerProcess, attendant: Attendant) -> in
 
 def _clean_up(trial: Trial) -> None:
     try:
-        remove_leftovers(trial.spec.record.name, trial.evidence)
+        remove_leftovers(trial.spec.record.name, trial.evidence, was_cut_short=trial.gateway.phase != "collect")
     except SetupError as error:  # The result stands, and the runtime tries again.
         print(error, file=sys.stderr, flush=True)
         return

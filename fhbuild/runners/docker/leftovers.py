@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import partial
 from pathlib import Path
 
 from fhbuild.runners.adapter.plan import TRY_LABEL
@@ -31,15 +32,15 @@ def runner_folder(name: str) -> Path:
     return user_cache().absolute() / "tries" / name
 
 
-def remove_leftovers(name: str, evidence: Path) -> None:
+def remove_leftovers(name: str, evidence: Path, *, was_cut_short: bool = True) -> None:
     """Safe to repeat; raises SetupError if the engine is away or refuses."""
-    label = f"label={TRY_LABEL}={name}"
-    _remove_all("container", ["--all", "--filter", label], ["--force", "--volumes"])
+    label, remove_all = f"label={TRY_LABEL}={name}", partial(_remove_all, _ROUNDS if was_cut_short else 1)
+    remove_all("container", ["--all", "--filter", label], ["--force", "--volumes"])
     if is_locked(evidence) or _has_foreign_files(evidence):
         take_back(name, evidence)
-    _remove_all("image", ["--filter", label], ["--force"])
+    remove_all("image", ["--filter", label], ["--force"])
     _remove_stages(evidence / IMAGES_LOG)
-    _remove_all("volume", ["--filter", f"name=^{name}-"], [])
+    remove_all("volume", ["--filter", f"name=^{name}-"], [])
     remove_tree(runner_folder(name))
 
 
@@ -58,9 +59,9 @@ def is_locked(evidence: Path) -> bool:
     )
 
 
-def _remove_all(kind: str, selection: list[str], how: list[str]) -> None:
-    """Looks again afterwards: a killed runner's last request may still be taking effect."""
-    for rounds_left in reversed(range(_ROUNDS)):
+def _remove_all(rounds: int, kind: str, selection: list[str], how: list[str]) -> None:
+    """With several rounds it looks again afterwards: a killed runner's last request may still be taking effect."""
+    for rounds_left in reversed(range(rounds)):
         found = set(docker(kind, "ls", "--quiet", *selection).split())
         if not found:
             return
