@@ -18,6 +18,7 @@ from pathlib import Path
 
 import fhbuild
 from fhbuild.gateway.rehearsal.script import SHELL, read_scripts, shell_call
+from fhbuild.gateway.rehearsal.solution import play_command
 from fhbuild.gateway.rehearsal.tools import Tool, finish_command, shell_tool
 from fhbuild.protocols.request import ModelRequest
 from fhbuild.protocols.table import render
@@ -157,8 +158,16 @@ class Provider:
             return [shell_call(command) for command in self.commands]
         for instruction in sorted(Path(self.tasks).rglob("instruction.md")):
             if json.dumps(instruction.read_text().strip())[1:-1] in history:
-                return read_scripts(instruction.parent)[0].steps_for(offered)
+                return _all_calls(read_scripts(instruction.parent)[0], offered)
         return []
+
+
+def _all_calls(script, offered):
+    """Unlike the rehearsal, this never waits for a slow solution."""
+    if not script.plays_solve_sh(offered):
+        return script.scripted or ()
+    *first, last = (copy.command for copy in script.copies)
+    return [shell_call(command) for command in (*first, f"{last} && {play_command('start', 0)}")]
 
 
 class _Server(ThreadingHTTPServer):

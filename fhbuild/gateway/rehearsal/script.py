@@ -9,7 +9,7 @@ from attrs import field, frozen
 
 from fhbuild.checkpoint import variables
 from fhbuild.errors import ConfigError
-from fhbuild.gateway.rehearsal.solution import Copy, copies_of, play_command
+from fhbuild.gateway.rehearsal.solution import Copy, copies_of
 from fhbuild.records.convert import structure
 from fhbuild.records.task import Task, read_task
 from fhbuild.records.values import table
@@ -43,13 +43,6 @@ class Script:
         """A harness that lacks one scripted tool has denied it. One that lacks more has other tools altogether."""
         lacking = {call.tool for call in self.scripted or ()}.difference(offered)
         return bool(self.copies) and (self.scripted is None or len(lacking) > 1)
-
-    def steps_for(self, offered: Collection[str]) -> tuple[ScriptedCall, ...]:
-        """All of its calls, for a player that never has to wait again."""
-        if not self.plays_solve_sh(offered):
-            return self.scripted or ()
-        *first, last = (copy.command for copy in self.copies)
-        return tuple(map(shell_call, [*first, f"{last} && {play_command('start', 0)}"]))
 
 
 def read_scripts(task_folder: Path) -> list[Script]:
