@@ -43,6 +43,7 @@ def _ignoring_errors(function: Callable[..., None]) -> Callable[..., None]:
 class Supervisor:
     def __init__(self, agent: Any, environment: Any) -> None:
         self._environment = environment
+        self._is_oracle = agent.name() == "oracle"
         self._setup: Callable[..., Awaitable[None]] = agent.setup
         self._run: Callable[..., Awaitable[None]] = agent.run
         self._before: list[str] = []
@@ -68,6 +69,10 @@ class Supervisor:
 
     async def run(self, *words: Any, **options: Any) -> None:
         self._environment.after_agent = self._report_work
+        if self._is_oracle:  # Pier would make this file so that only root could write it.
+            log: Path = self._environment.trial_paths.agent_dir / "oracle.txt"
+            log.touch()
+            log.chmod(0o666)
         with self._secrets_given():
             await link.enter("agent")
             play = self._run if link.plan().purpose == "trial" else self._stand_in
