@@ -19,7 +19,7 @@ _DOIT_COMMANDS = ("run", "list", "info", "clean", "forget")
 _DOIT_FLAGS = ("-a", "--always-execute", "--all", "-s", "--status", "-p", "--private")
 _REFUSED = 3
 """doit's exit status when nothing was started."""
-GC_THRESHOLD = 100_000
+GC_THRESHOLD = 300_000
 """Nearly all that a command allocates lives to its end, so collecting often, or at exit, only costs time."""
 
 
