@@ -34,6 +34,7 @@ from fhbuild.store.runs import (
 from fhbuild.store.source import revision_of
 from fhbuild.store.source_changes import remember
 
+_NEEDED_AFTER_TRIALS = ("fhbuild.normalize", "fhbuild.report.publish")
 _DOWNLOAD = re.compile(rb"(?m)^[^#\n]*\b(apt-get install|uvx|(uv|pip3?|npm) (install|add) (?!.*--(no-index|offline)))")
 
 
@@ -130,6 +131,9 @@ def prepare_tasks(session: Session) -> None:
         tasks = list(dict.fromkeys(trial.task for trial in trials))
         if tasks and variant.manifest:
             session.runtimes.of(variant).prepare_tasks(variant.manifest, tasks, session.display.say)
+    if session.agenda.to_launch:  # The first worker is still starting, so this costs less now than after the trials.
+        for module in _NEEDED_AFTER_TRIALS:
+            resolve_name(module)
 
 
 def open_runs(session: Session, to_run: Mapping[Variant, Manifest]) -> None:
