@@ -51,13 +51,14 @@ def idle(folder: Path) -> Rows:
     once(command("fhbuild", "compare", *words, *others["compare"]), folder)
     for target in ("manifest", "plan", "status", "normalize", "compare", "export", "verify", "review", "prune"):
         yield target, timed(command("fhbuild", target, *words, *others.get(target, [])), folder, runs=3)
-    once(command("fhbuild", "check", *words), folder)
-    yield from _lookups(folder, words, runs=3, check=words, init=[])
+    yield from _lookups(folder, words, words, words, runs=3)
 
 
-def _lookups(folder: Path, words: list[str], *, runs: int, **more: list[str]) -> Rows:
-    """The targets that read what is there, each through every door."""
-    for target, own in {"plan": words, "ls": [], "results": [], "logs": words, "explain": words, **more}.items():
+def _lookups(folder: Path, words: list[str], sound: list[str], one_variant: list[str], *, runs: int) -> Rows:
+    """The targets that work on what is there, each through every door. The shell is opened, and left at once."""
+    once(command("fhbuild", "check", *sound), folder)
+    targets = {"plan": words, "ls": [], "results": [], "logs": words, "explain": words, "check": sound}
+    for target, own in (targets | {"shell": [*one_variant, "tasks.only=t01"], "init": []}).items():
         yield target, "; ".join(f"{door} {timed(command(door, target, *own), folder, runs=runs)}" for door in DOORS)
 
 
@@ -83,7 +84,8 @@ def sweep(folder: Path) -> Rows:
         yield f"nothing to do, {door}", timed(report, folder, runs=3)
         rerun = timed(report, folder, runs=3, before=lambda: shutil.rmtree(trial))
         yield f"one trial rerun, to a fresh overview, {door}", rerun
-    yield from _lookups(folder, words, runs=1)
+    sound = [*words, "tasks.only=[t1*,t2*,t3*,t4*,t5*]"]  # The sweep's failures come from t00.
+    yield from _lookups(folder, words, sound, [words[0], "harness=harness-0", "provider.model=model-1"], runs=1)
 
 
 def large(folder: Path) -> Rows:
