@@ -12,7 +12,7 @@ from fhbuild.build.session import Invocation
 from fhbuild.compare.controls import control_of, with_sweep_controls
 from fhbuild.evidence.transcript import read_transcript
 from fhbuild.formatting import dollars, number, one_line, plural, printable, shortened
-from fhbuild.records.analysis import ESTIMATED, CacheBreak, CostGap, Finding, Place, RunAnalysis, source_label
+from fhbuild.records.analysis import ESTIMATED, CacheBreak, CallLocation, CostGap, Finding, RunAnalysis, source_label
 from fhbuild.records.comparison import REHEARSAL
 from fhbuild.records.convert import json_line, unstructure
 from fhbuild.records.results import CANDIDATE, ScoredRun, ScoredTrial
@@ -131,7 +131,7 @@ def _quoted(words: str, quote: str) -> str:
     return f"{words}: {quote}" if quote else words
 
 
-def _place(each: Place) -> Json:
+def _place(each: CallLocation) -> Json:
     return {"task": each.task, "attempt": each.attempt, "call": each.call}
 
 
@@ -200,7 +200,7 @@ def _document(variant: Variant, explained: _Explained | None, against: _Against 
     }
 
 
-def _at(each: Place) -> str:
+def _at(each: CallLocation) -> str:
     attempt = f", attempt {each.attempt}" if each.attempt > 1 else ""
     return f"{each.task}{attempt}" + (f", call {each.call}" if each.call else "")
 

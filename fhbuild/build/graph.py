@@ -10,7 +10,7 @@ from doit.exceptions import TaskFailed
 from fhbuild.build import prepare
 from fhbuild.build.session import Session
 from fhbuild.build.staleness import WHY, StageCheck
-from fhbuild.build.stamps import Step
+from fhbuild.build.stamps import DerivedStep
 from fhbuild.build.targets import TARGETS
 from fhbuild.records.identity import checkpoint_key
 from fhbuild.records.manifest import Manifest
@@ -91,9 +91,9 @@ def trial_tasks(
     yield task(f"{prefix}trials", session.display.close, after=[ready], setup=list(trials))
 
 
-def _batch(session: Session, name: str, steps: Mapping[str, Step], after: str) -> Iterator[Task]:
+def _batch(session: Session, name: str, steps: Mapping[str, DerivedStep], after: str) -> Iterator[Task]:
     """doit picks the steps that are stale, and the task `name` runs them together, on all cores."""
-    picked: list[Step] = []
+    picked: list[DerivedStep] = []
     for subtask, step in steps.items():
         clean = [(remove_tree, [step.folder])] if step.folder else []
         yield task(subtask, partial(picked.append, step), after=[after], uptodate=[step.is_up_to_date], clean=clean)

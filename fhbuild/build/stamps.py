@@ -61,7 +61,7 @@ def _code() -> str:
 
 
 @define(kw_only=True, eq=False, slots=False)
-class Step:
+class DerivedStep:
     name: str
     state: Path
     inputs: Callable[[], dict[str, object]]

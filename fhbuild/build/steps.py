@@ -7,7 +7,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from fhbuild.build.cores import on_all_cores
-from fhbuild.build.stamps import Step, fingerprint, own_evidence
+from fhbuild.build.stamps import DerivedStep, fingerprint, own_evidence
 from fhbuild.records.identity import digest
 from fhbuild.records.settings import Settings
 from fhbuild.records.variant import Variant
@@ -45,7 +45,7 @@ def _trial_names(variant: Variant) -> list[str]:
 class Steps:
     def __init__(self, agenda: Agenda, settings: Settings) -> None:
         self._agenda, self._settings, self._state = agenda, settings, state_folder(settings.out)
-        self._made: dict[tuple[str, Variant], Step] = {}
+        self._made: dict[tuple[str, Variant], DerivedStep] = {}
         self._controls = {variant.control for variant in agenda.variants}
 
     @cached_property
@@ -56,10 +56,10 @@ class Steps:
         """What sets it apart from the command's other variants."""
         return self.names[variant].detail
 
-    def run(self, steps: Sequence[Step]) -> None:
+    def run(self, steps: Sequence[DerivedStep]) -> None:
         for is_first in (True, False):
             batch = [step for step in steps if step.is_first == is_first]
-            on_all_cores(Step.run, batch, trials=sum(step.trials for step in batch))
+            on_all_cores(DerivedStep.run, batch, trials=sum(step.trials for step in batch))
 
     def refresh_scores(self) -> None:
         """For a target that reads scores and starts no trial. A variant that was never run has none."""
@@ -114,12 +114,12 @@ class Steps:
         filed = [f"{path.parent.name} {path.stat().st_mtime_ns}" for path in others]
         return [name, elsewhere, digest(filed), *marks]
 
-    def _normalize(self, variant: Variant, evidence: Callable[[Path], str]) -> Step:
+    def _normalize(self, variant: Variant, evidence: Callable[[Path], str]) -> DerivedStep:
         def outputs() -> list[str | Path]:
             scores = (variant.folder / name for name in (*SCORES, "fd-evals-delta.json"))
             return [*scores, *(f"{variant.folder}/trials/{name}/{TRIAL}" for name in _trial_names(variant))]
 
-        return Step(
+        return DerivedStep(
             name=f"normalize-{variant.folder.name}",
             state=self._state,
             inputs=lambda: {
@@ -134,11 +134,11 @@ class Steps:
             is_first=variant in self._controls,
         )
 
-    def normalize(self, variant: Variant) -> Step:
+    def normalize(self, variant: Variant) -> DerivedStep:
         return self._made.setdefault(("normalize", variant), self._normalize(variant, self._evidence))
 
-    def report(self, variant: Variant) -> Step:
-        step = Step(
+    def report(self, variant: Variant) -> DerivedStep:
+        step = DerivedStep(
             name=f"report-{variant.folder.name}",
             state=self._state,
             inputs=lambda: {
@@ -156,9 +156,9 @@ class Steps:
         return self._made.setdefault(("report", variant), step)
 
     @cached_property
-    def overview(self) -> Step:
+    def overview(self) -> DerivedStep:
         variants = self._agenda.variants
-        return Step(
+        return DerivedStep(
             name="overview",
             state=self._state,
             inputs=lambda: {
@@ -173,7 +173,7 @@ class Steps:
         )
 
     @cached_property
-    def index(self) -> Step:
+    def index(self) -> DerivedStep:
         """The page of all the workspace's runs."""
         out = self._settings.out
 
@@ -182,7 +182,7 @@ class Steps:
             paths = (folder / name for folder in folders for name in (RUN, SCORES[0], "report/index.html"))
             return [[folder.name for folder in folders], fingerprint(paths)]
 
-        return Step(
+        return DerivedStep(
             name="index",
             state=self._state,
             inputs=lambda: {"runs": runs()},

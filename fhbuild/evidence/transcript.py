@@ -14,7 +14,7 @@ from fhbuild.evidence.ledger import read_ledger
 from fhbuild.evidence.recorded import read_typed
 from fhbuild.evidence.runner import part_folders
 from fhbuild.evidence.transcript_threads import Prompt, threaded
-from fhbuild.protocols.packing import Reply, Request, unpack
+from fhbuild.protocols.packing import Request, StoredReply, unpack
 from fhbuild.protocols.request import CACHED_SETTINGS, tool_schemas
 from fhbuild.protocols.table import METERS
 from fhbuild.protocols.wire import as_written, content_blocks
@@ -93,7 +93,7 @@ def _recorded(folder: Path, trial: ScoredTrial) -> Transcript:
     ledger = {call.id: call for call in calls}
     reader, is_partial = _Reader(), False
 
-    def events() -> Iterator[Prompt | Reply]:
+    def events() -> Iterator[Prompt | StoredReply]:
         nonlocal is_partial
         try:
             for each in unpack(_lines(folder / CALLS), reader.convert):
@@ -150,7 +150,7 @@ class _Reader:
             ledger=call,
         )
 
-    def replied(self, reply: Reply) -> Reply:
+    def replied(self, reply: StoredReply) -> StoredReply:
         asked = self._asked.pop(reply.call, [])
         if reply.id:
             self._stored[str(reply.id)] = asked + reply.items

@@ -9,7 +9,7 @@ from itertools import islice, takewhile
 
 from attrs import define, field, frozen
 
-from fhbuild.protocols.packing import Reply
+from fhbuild.protocols.packing import StoredReply
 from fhbuild.records.ledger import Call
 from fhbuild.records.transcript import Block, Message, Purpose, Step, Stop, ToolSchema, shared_ends, shared_length
 
@@ -69,7 +69,7 @@ class _Thread:
     """These two are of its last answered request."""
 
 
-def threaded(events: Iterable[Prompt | Reply]) -> tuple[Step, ...]:
+def threaded(events: Iterable[Prompt | StoredReply]) -> tuple[Step, ...]:
     sorter = _Sorter()
     for event in events:
         if isinstance(event, Prompt):
@@ -123,7 +123,7 @@ class _Sorter:
         if is_answered:
             thread.last, thread.history, thread.opening = draft, history, opening
 
-    def reply(self, reply: Reply) -> None:
+    def reply(self, reply: StoredReply) -> None:
         draft = self._drafts[reply.call]
         blocks = [block for message in reply.items for block in message.blocks]
         draft.stop, draft.calls = reply.stop, [block for block in blocks if block.kind == "tool_call"]

@@ -138,7 +138,7 @@ class Request:
 
 
 @frozen
-class Reply:
+class StoredReply:
     call: int
     items: list[Any]
     stop: Stop | None
@@ -149,7 +149,9 @@ Convert = Callable[[Protocol, str | None, Any], Any]
 """Makes what a reader wants of an item, given the field that holds it: None in a reply. It is called once for each."""
 
 
-def unpack(lines: Iterable[Json], convert: Convert = lambda protocol, field, item: item) -> Iterator[Request | Reply]:
+def unpack(
+    lines: Iterable[Json], convert: Convert = lambda protocol, field, item: item
+) -> Iterator[Request | StoredReply]:
     """Each request and reply, whole. At a line that does not fit, `FULL` too, it raises ValueError."""
     texts: list[str] = []
     items: list[Any] = []
@@ -197,6 +199,6 @@ def unpack(lines: Iterable[Json], convert: Convert = lambda protocol, field, ite
             else:
                 call = line["reply"]
                 said = [item(protocols[call], None, number) for number in line["items"]]
-                yield Reply(call, said, line["stop"], line.get("id"))
+                yield StoredReply(call, said, line["stop"], line.get("id"))
     except (LookupError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(f"a line does not fit ({type(error).__name__})") from None

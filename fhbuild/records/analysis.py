@@ -52,7 +52,7 @@ class Spend:
 
 
 @frozen(kw_only=True)
-class Place:
+class CallLocation:
     task: str
     attempt: int
     evidence: str | None
@@ -62,7 +62,7 @@ class Place:
 
 
 @frozen(kw_only=True)
-class DearResult(Place):
+class DearResult(CallLocation):
     """One tool result, with what it cost over the rest of its trial. `call` asked for it."""
 
     tool: str
@@ -74,7 +74,7 @@ class DearResult(Place):
 
 
 @frozen(kw_only=True)
-class CacheBreak(Place):
+class CacheBreak(CallLocation):
     cause: Cause
     where: str
     """The first place that differs, such as "system prompt, character 112"."""
@@ -101,7 +101,7 @@ class BreakGroup:
 
 
 @frozen(kw_only=True)
-class Finding(Place):
+class Finding(CallLocation):
     kind: FindingKind
     summary: str
     """In our own words, and so fit for any page."""

@@ -130,7 +130,7 @@ class Passage:
 
 
 @frozen
-class Exchange:
+class ExchangeView:
     """One model call: what it was told, what it answered, and what its tools gave back."""
 
     id: str
@@ -144,11 +144,11 @@ class Exchange:
 class SideBySide:
     """Two calls at one place in their transcripts. Text says why a side has none."""
 
-    left: Exchange | str
-    right: Exchange | str
+    left: ExchangeView | str
+    right: ExchangeView | str
 
 
-Block = Table | Facts | Labels | Heading | Chart | Curve | Trend | Passage | Exchange | SideBySide
+Block = Table | Facts | Labels | Heading | Chart | Curve | Trend | Passage | ExchangeView | SideBySide
 
 
 @frozen

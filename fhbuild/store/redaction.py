@@ -29,7 +29,7 @@ _GZIP = b"\x1f\x8b"
 
 
 @frozen
-class Copy:
+class MaskedCopy:
     sha256: str
     is_redacted: bool
 
@@ -112,7 +112,7 @@ class Redactor:
                 return any(has_secret or number * _BLOCK > MAX_BYTES for number, (_, has_secret) in pieces)
         return False
 
-    def copy(self, source: Path, target: Path) -> Copy:
+    def copy(self, source: Path, target: Path) -> MaskedCopy:
         target.parent.mkdir(parents=True, exist_ok=True)
         digest, is_redacted = hashlib.sha256(), False
         with target.open("xb") as output, source.open("rb") as file:
@@ -120,7 +120,7 @@ class Redactor:
                 digest.update(piece)
                 output.write(piece)
                 is_redacted |= has_secret
-        return Copy(digest.hexdigest(), is_redacted)
+        return MaskedCopy(digest.hexdigest(), is_redacted)
 
     def mask_folder(self, folder: Path) -> dict[str, str]:
         """Mask the files in place, or empty one that cannot be. Returns the SHA-256 of each that changed."""

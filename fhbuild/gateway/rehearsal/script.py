@@ -9,7 +9,7 @@ from attrs import field, frozen
 
 from fhbuild.checkpoint import variables
 from fhbuild.errors import ConfigError
-from fhbuild.gateway.rehearsal.solution import Copy, copies_of
+from fhbuild.gateway.rehearsal.solution import CopyCommand, copies_of
 from fhbuild.records.convert import structure
 from fhbuild.records.task import Task, read_task
 from fhbuild.records.values import table
@@ -36,7 +36,7 @@ def shell_call(command: str) -> ScriptedCall:
 class Script:
     scripted: tuple[ScriptedCall, ...] | None = None
     """From `rehearsal.json`."""
-    copies: tuple[Copy, ...] = ()
+    copies: tuple[CopyCommand, ...] = ()
     """They bring `solve.sh`, if there is one."""
 
     def plays_solve_sh(self, offered: Collection[str]) -> bool:

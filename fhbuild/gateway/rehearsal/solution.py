@@ -54,7 +54,7 @@ Verb = Literal["start", "wait", "look"]
 
 
 @frozen
-class Copy:
+class CopyCommand:
     """A command that writes files in the sandbox."""
 
     command: str
@@ -74,22 +74,22 @@ def shown_state(history: str, call: int) -> Literal["ended", "running"] | None:
     return "running" if f"[rehearsal {call}: running]" in history else None
 
 
-def copies_of(solution: Path, env: Mapping[str, str]) -> tuple[Copy, ...]:
+def copies_of(solution: Path, env: Mapping[str, str]) -> tuple[CopyCommand, ...]:
     """The sandbox cannot see the solution, so commands carry its files. None do if it has no solve.sh."""
     if not (solution / "solve.sh").is_file():
         return ()
     return tuple(_batches([*_player(env), *_files(solution)]))
 
 
-def _player(env: Mapping[str, str]) -> Iterator[Copy]:
+def _player(env: Mapping[str, str]) -> Iterator[CopyCommand]:
     variables = {"DEBIAN_FRONTEND": "noninteractive", **env}
     exports = shlex.join(["export", *(f"{name}={value}" for name, value in variables.items())])
-    yield Copy(f"mkdir -p {_STATE}")
+    yield CopyCommand(f"mkdir -p {_STATE}")
     for name, text in (("play", _PLAY), ("env", exports)):
-        yield from (Copy(copy.command) for copy in _pieces(text.encode(), _STATE / name))
+        yield from (CopyCommand(copy.command) for copy in _pieces(text.encode(), _STATE / name))
 
 
-def _files(solution: Path) -> Iterator[Copy]:
+def _files(solution: Path) -> Iterator[CopyCommand]:
     paths = sorted(solution.rglob("*"))
     if sum(path.stat().st_size for path in paths if path.is_file()) > MAX_SOLUTION_BYTES:
         raise ConfigError(
@@ -99,29 +99,29 @@ def _files(solution: Path) -> Iterator[Copy]:
         target, is_script = FOLDER / path.relative_to(solution).as_posix(), path == solution / "solve.sh"
         name = shlex.quote(str(target))
         if path.is_dir():
-            yield Copy(f"mkdir -p {name}")
+            yield CopyCommand(f"mkdir -p {name}")
         elif path.is_file():
             yield from _pieces(_unix_text(path) if is_script else path.read_bytes(), target)
             if is_script or path.stat().st_mode & 0o100:
-                yield Copy(f"chmod +x {name}")
+                yield CopyCommand(f"chmod +x {name}")
 
 
 def _unix_text(path: Path) -> bytes:
     return path.read_text(encoding="utf-8-sig", errors="surrogateescape").encode(errors="surrogateescape")
 
 
-def _pieces(content: bytes, target: PurePosixPath) -> Iterator[Copy]:
+def _pieces(content: bytes, target: PurePosixPath) -> Iterator[CopyCommand]:
     for start in range(0, len(content) or 1, PIECE_BYTES):
         piece = base64.b64encode(content[start : start + PIECE_BYTES]).decode()
-        yield Copy(f"echo {piece} | base64 -d {'>>' if start else '>'} {shlex.quote(str(target))}", len(piece))
+        yield CopyCommand(f"echo {piece} | base64 -d {'>>' if start else '>'} {shlex.quote(str(target))}", len(piece))
 
 
-def _batches(copies: list[Copy]) -> Iterator[Copy]:
+def _batches(copies: list[CopyCommand]) -> Iterator[CopyCommand]:
     batch = copies[0]
     for copy in copies[1:]:
         if len(batch.command) + len(copy.command) > MAX_COMMAND_CHARACTERS:
             yield batch
             batch = copy
         else:
-            batch = Copy(f"{batch.command} && {copy.command}", batch.carried + copy.carried)
+            batch = CopyCommand(f"{batch.command} && {copy.command}", batch.carried + copy.carried)
     yield batch

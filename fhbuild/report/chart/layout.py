@@ -75,7 +75,7 @@ class LabelRequest(NamedTuple):
         return Box(x - self.radius, y - self.radius, x + self.radius, y + self.radius)
 
 
-class Placement(NamedTuple):
+class LabelPlacement(NamedTuple):
     box: Box
     leader: Segment | None
     cost: float
@@ -112,7 +112,7 @@ def wrapped(text: str, size: float, width: float, most: int, *, monospace: bool 
     return [*lines[:-1], f"{lines[-1][:-2]}…"] if text else lines
 
 
-def _options(request: LabelRequest) -> Iterator[Placement]:
+def _options(request: LabelRequest) -> Iterator[LabelPlacement]:
     """Nearest first."""
     x, y = request.spot
     for ring in _NEAR_RINGS if request.is_optional else _RINGS:
@@ -124,10 +124,10 @@ def _options(request: LabelRequest) -> Iterator[Placement]:
             top = round(y + down * distance + (level - 1) * request.height / 2)
             box = Box(left, top, left + request.width, top + request.height)
             leader = ((x + across * request.radius, y + down * request.radius), box.nearest(request.spot))
-            yield Placement(box, leader if ring else None, ring + rank / 2)
+            yield LabelPlacement(box, leader if ring else None, ring + rank / 2)
 
 
-def _best(request: LabelRequest, bounds: Box, taken: Sequence[Box], lines: Sequence[Segment]) -> Placement | None:
+def _best(request: LabelRequest, bounds: Box, taken: Sequence[Box], lines: Sequence[Segment]) -> LabelPlacement | None:
     if request.is_optional:  # There may be hundreds, and only their neighbours are in the way.
         (x, y), reach = request.spot, request.radius + _BESIDE + _NEAR_RINGS[-1]
         across, down = reach + request.width, reach + request.height
@@ -155,8 +155,8 @@ def _greedy(
     requests: Sequence[LabelRequest],
     bounds: Box,
     frontier: Sequence[Spot],
-    placed: dict[int, Placement],
-) -> dict[int, Placement]:
+    placed: dict[int, LabelPlacement],
+) -> dict[int, LabelPlacement]:
     """`placed`, and the best place that is left for each of `order` in turn."""
     taken = [*(request.marker for request in requests), *(each.box for each in placed.values())]
     lines = [*pairwise(frontier), *(each.leader for each in placed.values() if each.leader)]
@@ -168,7 +168,7 @@ def _greedy(
     return placed
 
 
-def place(requests: Sequence[LabelRequest], bounds: Box, frontier: Sequence[Spot]) -> dict[int, Placement]:
+def place(requests: Sequence[LabelRequest], bounds: Box, frontier: Sequence[Spot]) -> dict[int, LabelPlacement]:
     """A place for each label, by its index. While a line crosses one, the worst off goes first in another round."""
     order, rounds = [index for index, request in enumerate(requests) if not request.is_optional], []
     for _ in range(_MOST_REORDERINGS):

@@ -16,7 +16,7 @@ from fhbuild.report.view import (
     Chart,
     Curve,
     Entry,
-    Exchange,
+    ExchangeView,
     Facts,
     Heading,
     Labels,
@@ -149,7 +149,7 @@ def _passage(passage: Passage) -> str:
     return f"<details {opening}summary>{title}<pre>{_preview(text)}</pre></summary>{body}</details>"
 
 
-def _exchange(exchange: Exchange | str) -> str:
+def _exchange(exchange: ExchangeView | str) -> str:
     if isinstance(exchange, str):
         return f'<p class="muted">{escaped(exchange)}</p>'
     head = f'<a href="#{exchange.id}">{escaped(exchange.title)}</a> <span>{escaped(exchange.figures)}</span>'
@@ -159,7 +159,7 @@ def _exchange(exchange: Exchange | str) -> str:
 
 def _block(block: Block) -> str:
     match block:
-        case Exchange():
+        case ExchangeView():
             return _exchange(block)
         case Passage():
             return _passage(block)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from fhbuild.formatting import dollars, joined, number, percent, plural, shortened
-from fhbuild.records.analysis import BreakGroup, CostGap, Place, RunAnalysis, Spend, source_label
+from fhbuild.records.analysis import BreakGroup, CallLocation, CostGap, RunAnalysis, Spend, source_label
 from fhbuild.records.ledger import ToolCall
 from fhbuild.report.cells import task_name
 from fhbuild.report.glossary import label
@@ -17,7 +17,7 @@ _MOST_SOURCES = 12
 _PRICES = {"fresh": "Fresh input", "cached": "Cached input", "output": "Output"}
 
 
-def _place(place: Place, links: Links) -> Text:
+def _place(place: CallLocation, links: Links) -> Text:
     call = "" if place.call is None else f"call {place.call}"
     return Text(task_name(place.task, place.attempt), call, href=links.trial(place.evidence, place.call))
 

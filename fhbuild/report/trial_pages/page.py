@@ -20,7 +20,7 @@ from fhbuild.report.trial_pages.steps import exchanges, opening_passages, priced
 from fhbuild.report.view import (
     Block,
     Entry,
-    Exchange,
+    ExchangeView,
     Facts,
     Heading,
     Labels,
@@ -190,8 +190,8 @@ def _remarks(analysis: TrialAnalysis) -> dict[int | None, list[Text]]:
     return remarks
 
 
-def _parts(steps: Iterable[tuple[int, Exchange]]) -> list[dict[int, Exchange]]:
-    parts: list[dict[int, Exchange]] = [{}]
+def _parts(steps: Iterable[tuple[int, ExchangeView]]) -> list[dict[int, ExchangeView]]:
+    parts: list[dict[int, ExchangeView]] = [{}]
     size = 0
     for call, exchange in steps:
         if len(parts[-1]) >= _PART_STEPS or size > _PART_CHARACTERS:
@@ -203,7 +203,7 @@ def _parts(steps: Iterable[tuple[int, Exchange]]) -> list[dict[int, Exchange]]:
     return parts
 
 
-def _steps(subject: TrialInput, parts: Sequence[dict[int, Exchange]], index: int, links: Links) -> Section:
+def _steps(subject: TrialInput, parts: Sequence[dict[int, ExchangeView]], index: int, links: Links) -> Section:
     transcript, evidence = subject.transcript, str(subject.trial.result.evidence)
     notes = [
         not parts[0] and label("Transcripts", "No model call was recorded", tone="warn"),

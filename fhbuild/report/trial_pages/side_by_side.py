@@ -14,7 +14,19 @@ from fhbuild.records.transcript import Transcript
 from fhbuild.report.cells import cell_cost, outcome
 from fhbuild.report.glossary import label
 from fhbuild.report.trial_pages.steps import exchanges, priced_steps
-from fhbuild.report.view import Block, Entry, Exchange, Page, Passage, Row, Section, SideBySide, Table, Text, present
+from fhbuild.report.view import (
+    Block,
+    Entry,
+    ExchangeView,
+    Page,
+    Passage,
+    Row,
+    Section,
+    SideBySide,
+    Table,
+    Text,
+    present,
+)
 
 _MOST_STEPS = 100
 
@@ -29,7 +41,7 @@ class TrySide:
     """Of its own page."""
 
 
-def _from(side: TrySide, first_call: int | None, prices: PriceTable) -> Iterator[Exchange | str]:
+def _from(side: TrySide, first_call: int | None, prices: PriceTable) -> Iterator[ExchangeView | str]:
     """The main conversation from that call on, and then how the try ended."""
     steps = priced_steps(side.trial, side.transcript, prices)
     shown = zip(steps, exchanges(side.trial, side.transcript, steps, {}), strict=True)
@@ -42,10 +54,10 @@ def _from(side: TrySide, first_call: int | None, prices: PriceTable) -> Iterator
     yield f"{side.role}: goes on, on its own page" if next(later, None) else f"{side.role}: no further call"
 
 
-def _verifier(side: TrySide) -> Exchange:
+def _verifier(side: TrySide) -> ExchangeView:
     output = side.trial.verifier_output.strip("\n")
     said = Passage("The end of what it printed" if output else "No output was recorded", output)
-    return Exchange(f"{side.role.lower()}-verifier", f"{side.role} · Verifier", "", passages=[said])
+    return ExchangeView(f"{side.role.lower()}-verifier", f"{side.role} · Verifier", "", passages=[said])
 
 
 def _summary(side: TrySide) -> Row:

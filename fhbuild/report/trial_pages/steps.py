@@ -13,7 +13,7 @@ from fhbuild.records.results import ScoredTrial
 from fhbuild.records.transcript import Block, Message, Step, Transcript
 from fhbuild.report.glossary import label
 from fhbuild.report.links import call_anchor
-from fhbuild.report.view import Exchange, Passage, Text
+from fhbuild.report.view import ExchangeView, Passage, Text
 from fhbuild.scoring.price import observed_cost
 
 _PURPOSES = {"subagent": "Sub-agent", "side": "Side call", "compaction": "Compaction"}
@@ -178,7 +178,7 @@ def exchanges(
     remarks: Mapping[int | None, Sequence[Text]],
     *,
     opening: Step | None = None,
-) -> Iterator[Exchange]:
+) -> Iterator[ExchangeView]:
     """`remarks` go with the calls of their keys. What the `opening` step was told is shown elsewhere."""
     denied = {call.name for call in trial.denied_calls}
     whole = {step.call for step in transcript.steps} if transcript else set()
@@ -192,4 +192,4 @@ def exchanges(
             latest[step.thread] = step
         passages += _reply(step, is_whole=step.call in whole)
         notes = [*_remarks(priced, denied), *remarks.get(step.call, ())]
-        yield Exchange(call_anchor(step.call), f"Call {step.call}", _figures(priced), notes, passages)
+        yield ExchangeView(call_anchor(step.call), f"Call {step.call}", _figures(priced), notes, passages)

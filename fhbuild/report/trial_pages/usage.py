@@ -8,7 +8,7 @@ from datetime import datetime
 from itertools import accumulate
 
 from fhbuild.formatting import dollars, elapsed, joined, number, plural, shortened
-from fhbuild.records.analysis import Place, TrialAnalysis
+from fhbuild.records.analysis import CallLocation, TrialAnalysis
 from fhbuild.records.results import ScoredTrial
 from fhbuild.report.glossary import label
 from fhbuild.report.links import Links
@@ -20,7 +20,7 @@ _CURVE_POINTS = 250
 _MOST_ROWS = 60
 
 
-def call_link(place: Place, links: Links) -> Entry:
+def call_link(place: CallLocation, links: Links) -> Entry:
     return "" if place.call is None else Text(f"Call {place.call}", href=links.trial(place.evidence, place.call))
 
 

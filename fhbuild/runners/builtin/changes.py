@@ -19,7 +19,7 @@ _NOT_LISTED = ("/logs/", "/solution/")
 
 
 @define
-class Difference:
+class FileDifference:
     """By absolute paths in the sandbox."""
 
     written: dict[str, os.stat_result] = field(factory=dict)
@@ -41,9 +41,9 @@ class Snapshot:
             if stat.S_ISREG(found.st_mode) and found.st_size < min(room, MAX_DIFFED_BYTES + 1):
                 self._contents[path], room = _start_of(root.written, path), room - found.st_size
 
-    def difference(self) -> Difference:
+    def difference(self) -> FileDifference:
         """What has happened since."""
-        difference, gone = Difference(), set(self._found)
+        difference, gone = FileDifference(), set(self._found)
         for path, found in _walk(self._root.written, unreadable=difference.unreadable):
             if stat.S_ISCHR(found.st_mode):  # How an overlay marks a deletion.
                 continue
@@ -63,7 +63,7 @@ class Snapshot:
                 names = set(os.listdir(f"{original}{folder}")) - set(os.listdir(f"{self._root.path}{folder}"))
                 yield from (f"{folder}/{name}" for name in names)
 
-    def file_changes(self, difference: Difference) -> list[FileChange]:
+    def file_changes(self, difference: FileDifference) -> list[FileChange]:
         """For the transcript: files and links, without the logs."""
         original, changes = self._root.original, []
         for path, found in difference.written.items():

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from fhbuild.errors import SetupError
-from fhbuild.runners.builtin.changes import Difference, open_file
+from fhbuild.runners.builtin.changes import FileDifference, open_file
 from fhbuild.runners.builtin.collect import place_of
 from fhbuild.runners.trial import MAX_KEPT_BYTES
 from fhbuild.sandbox import RootFS
@@ -28,7 +28,7 @@ _SPARE_BYTES = 64 << 20
 """What must stay free, so that keeping never fills the disk for the verifier."""
 
 
-def keep(root: RootFS, base: str, difference: Difference, target: Path) -> str | None:
+def keep(root: RootFS, base: str, difference: FileDifference, target: Path) -> str | None:
     """Write the file, or return why it was not written. `base` names what the root was mounted on."""
     size = sum(found.st_size + _HEADER_BYTES for found in difference.written.values())
     if size > MAX_KEPT_BYTES:
@@ -49,7 +49,7 @@ def keep(root: RootFS, base: str, difference: Difference, target: Path) -> str |
     return None
 
 
-def _write(root: RootFS, base: str, difference: Difference, file: io.BufferedWriter) -> None:
+def _write(root: RootFS, base: str, difference: FileDifference, file: io.BufferedWriter) -> None:
     with tarfile.open(fileobj=file, mode="w") as archive:
         listing, member = b"\0".join(map(os.fsencode, sorted(difference.deleted))), tarfile.TarInfo(_DELETED)
         member.size, member.linkname = len(listing), base
@@ -73,7 +73,7 @@ def _write(root: RootFS, base: str, difference: Difference, file: io.BufferedWri
                 archive.addfile(member)
 
 
-def restore(source: Path, root: RootFS, made_again: Difference) -> str:
+def restore(source: Path, root: RootFS, made_again: FileDifference) -> str:
     """Lay kept work over a root on which nothing runs, and return the `base` that it was kept with.
 
     `made_again` is what this root's own set-up wrote. The work has its own version of that, which replaces it.

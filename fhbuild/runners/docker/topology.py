@@ -26,13 +26,13 @@ class Host:
 
 
 @frozen
-class Topology:
+class ComposeNetwork:
     hosts: list[Host]
     """The one with `main` is last."""
     peers: Peers
 
 
-def topology_of(context: Path) -> Topology:
+def topology_of(context: Path) -> ComposeNetwork:
     document = task_document(context)
     try:
         return _Planner({MAIN: {}} | document["services"], document.get("networks") or {}).topology()
@@ -85,9 +85,9 @@ class _Planner:
         for service, address in fixed.items():
             self._links[service, network] = Link(address or next(free), router, subnet.prefixlen, leads_out)
 
-    def topology(self) -> Topology:
+    def topology(self) -> ComposeNetwork:
         peers = {link.address: dict(self._seen_by(service)) for (service, _), link in self._links.items()}
-        return Topology([self._host(name) for name in sorted(self._joined, key=lambda name: name == MAIN)], peers)
+        return ComposeNetwork([self._host(name) for name in sorted(self._joined, key=lambda name: name == MAIN)], peers)
 
     def _seen_by(self, asker: str) -> Iterator[tuple[str, str]]:
         linked = [str(each).partition(":") for each in self._services[asker].get("links") or ()]

@@ -16,7 +16,7 @@ import sys
 
 from .kernel import NEW_IPC, NEW_NET, NEW_PID, NEW_USER, NEW_UTS, call, libc, read, reply, write
 from .mounts import Mounts, enter_root
-from .room import Room
+from .room import RoomInit
 
 HOSTNAME = "sandbox"
 KEYCTL = {"x86_64": 250, "aarch64": 219, "riscv64": 219}
@@ -28,7 +28,7 @@ RoomPlan = tuple[int, Mounts, list[str], int | None, int | None]
 """The channel, the mounts, the cgroup files to join, and the bytes and processes that no cgroup caps."""
 
 
-class Plan:
+class SandboxPlan:
     """What `handle.Sandbox` sends."""
 
     root: str
@@ -79,7 +79,7 @@ def unshare_with_all_ids(flags: int) -> None:
         raise OSError("its ids cannot be mapped")
 
 
-def enter_namespaces(plan: Plan) -> None:
+def enter_namespaces(plan: SandboxPlan) -> None:
     unshare = unshare_with_all_ids if plan.capabilities else unshare_with_one_id
     unshare(NEW_USER | NEW_PID | NEW_IPC | NEW_UTS | (0 if plan.has_network else NEW_NET))
     if CAP_SYS_ADMIN not in plan.capabilities:  # In a user namespace of its own, a process would have it again.
@@ -120,7 +120,7 @@ def align_process_ids() -> None:
         write(last, ids[-2].decode())
 
 
-def keep(plan: Plan, rooms: list[RoomPlan], network: list[int]) -> None:
+def keep(plan: SandboxPlan, rooms: list[RoomPlan], network: list[int]) -> None:
     """Be process 1 of the first of `rooms`."""
     (descriptor, mounts, cgroup_files, memory, processes), *inner = rooms
     if inner and not os.fork():
@@ -145,11 +145,11 @@ def keep(plan: Plan, rooms: list[RoomPlan], network: list[int]) -> None:
     reply(channel, None, *([] if inner else network))
     for each in network:
         os.close(each)
-    Room(channel, plan.shell, plan.system_calls, cgroups, memory, folders, processes).serve()
+    RoomInit(channel, plan.shell, plan.system_calls, cgroups, memory, folders, processes).serve()
 
 
 def main() -> None:
-    plan = Plan()
+    plan = SandboxPlan()
     vars(plan).update(marshal.loads(sys.stdin.buffer.read()))
     sys.meta_path.clear()
     signals.signal(signals.SIGINT, signals.SIG_DFL)  # Process 1 gets only the signals that it handles.

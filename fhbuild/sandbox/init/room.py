@@ -33,7 +33,7 @@ def living() -> dict[int, tuple[int, int]]:
     return {process: (int(row[1]), int(row[3])) for process, row in alive.items()}
 
 
-class Room:
+class RoomInit:
     def __init__(
         self,
         channel: sockets.socket,
