@@ -66,7 +66,7 @@ class HarnessConfig:
     anchor: str = "Harness-Bench"
 
     @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> "HarnessConfig":
+    def from_dict(cls, data: Mapping[str, Any]) -> HarnessConfig:
         """Unknown keys are ignored. Only the two counters and the sample rate are converted."""
         recovery, tracing = data.get("state_recovery") or {}, data.get("tracing") or {}
         return cls(
@@ -190,7 +190,7 @@ def readable_config(data: Any) -> HarnessConfig | None:
     """Of a run made elsewhere, whose scores stand even if this part of it is malformed."""
     try:
         config = HarnessConfig.from_dict(data)
-    except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
+    except AttributeError, KeyError, OverflowError, TypeError, ValueError:
         return None
     names = (config.harness_id, config.label, *(tool.name for tool in config.tools_available))
     return (

@@ -33,7 +33,7 @@ class Prices:
     output: float
 
     @classmethod
-    def of(cls, rates: Rates, unit_tokens: int) -> "Prices":
+    def of(cls, rates: Rates, unit_tokens: int) -> Prices:
         return cls(
             *(each / unit_tokens for each in (rates.fresh_input, rates.cache_write, rates.cache_read, rates.output))
         )

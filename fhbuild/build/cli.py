@@ -26,7 +26,7 @@ GC_THRESHOLD = 300_000
 class _Output(io.FileIO):
     """A reader that has left, as `head` does, neither stops the work nor causes an error."""
 
-    def write(self, data: "ReadableBuffer") -> int:
+    def write(self, data: ReadableBuffer) -> int:
         try:
             return super().write(data)
         except BrokenPipeError:

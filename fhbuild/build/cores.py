@@ -4,12 +4,9 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from doit.runner import MThreadRunner
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 MAX_PROCESSES = 8
 TRIALS_WORTH_FORKING = 500
@@ -36,7 +33,7 @@ def _attempt(index: int) -> list[Any]:
         return []
 
 
-def on_all_cores(function: Callable[[T], R], items: Sequence[T], *, trials: int) -> list[R]:
+def on_all_cores[T, R](function: Callable[[T], R], items: Sequence[T], *, trials: int) -> list[R]:
     """`map`, in forked processes if `trials` is enough work to pay for them. Threads would share one interpreter."""
     if trials < TRIALS_WORTH_FORKING or len(items) < 2 or not _can_fork():
         return list(map(function, items))

@@ -40,7 +40,7 @@ class Plan:
     """The tasks that the runtime cannot run, and why. They are not among the trials to run."""
     older_tries: list[str]
     """Reused trials that ran with proxy variables, and on `local` without their images."""
-    power: "Power | None"
+    power: Power | None
     """What a comparison with the control could detect."""
 
 

@@ -63,7 +63,7 @@ def _result(folder: Path, variant: Variant) -> Json | None:
     try:
         if folder.parent.parent == variant.folder:
             return dict(json.loads((folder / TRIAL).read_bytes()))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         if not folder.is_dir():
             return None
     return dict(unstructure(resolve_name("fhbuild.scoring.trial:score_trial")(folder, variant.benchmark)))

@@ -84,7 +84,7 @@ class DerivedStep:
         """As of the first time that it is asked."""
         try:
             stamp = json.loads(self._stamp.read_bytes())
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return ["not built yet"]
         current = {**self.inputs(), "fhbuild": _code(), "its output": fingerprint(self.outputs())}
         return [f"{name} changed" for name, value in current.items() if stamp.get(name) != value]

@@ -29,7 +29,7 @@ def channel() -> str:
     try:
         settings = dict(yaml.safe_load(read_text(path)) or {}) if path.is_file() else {}
         mirror = dict(settings.get("custom_channels") or {}).get(CHANNEL)
-    except (yaml.YAMLError, TypeError, ValueError):
+    except yaml.YAMLError, TypeError, ValueError:
         raise SetupError(f"{path} is not a YAML mapping of conda's settings; correct it") from None
     base = mirror or os.environ.get("CONDA_CHANNEL_ALIAS") or settings.get("channel_alias")
     return f"{os.path.expandvars(base).rstrip('/')}/{CHANNEL}" if base else CHANNEL

@@ -51,7 +51,7 @@ def _ask(*words: str | Path, env: Mapping[str, str] | None = None) -> str | None
         return subprocess.run(
             words, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True, cwd="/", env=env
         ).stdout
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         return None
 
 

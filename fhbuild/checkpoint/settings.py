@@ -36,7 +36,7 @@ class PackageSettings:
     """The values of `harness.secrets`, which an install may need for a private repository."""
 
     @classmethod
-    def of_host(cls, harness: Harness) -> "PackageSettings":
+    def of_host(cls, harness: Harness) -> PackageSettings:
         toolchain = toolchain_of(harness)
         variables = {name: value for name, value in os.environ.items() if _NETWORK.fullmatch(name)}
         if toolchain.python:

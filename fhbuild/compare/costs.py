@@ -27,7 +27,7 @@ class TaskCosts:
     """Of their whole costs, if all have one. A sweep has thousands of pairs, and nearly all need only this."""
 
     @classmethod
-    def of(cls, cells: Iterable[Cell]) -> "TaskCosts":
+    def of(cls, cells: Iterable[Cell]) -> TaskCosts:
         by_attempt = {cell.attempt: cell for cell in cells}
         return cls(by_attempt, _log_of_sum([cell.complete_cost_usd for cell in by_attempt.values()]))
 

@@ -165,7 +165,7 @@ def bootstrap_costs(candidate: Sequence[Spending], control: Sequence[Spending]) 
         drawn = choose(tasks, k=len(tasks))
         ours.append(cost_per_pass([candidate[task] for task in drawn]))
         theirs.append(cost_per_pass([control[task] for task in drawn]))
-    return _percentiles(ours), _percentiles(theirs), _percentiles(list(map(cost_ratio, ours, theirs)))
+    return _percentiles(ours), _percentiles(theirs), _percentiles(list(map(cost_ratio, ours, theirs, strict=True)))
 
 
 def _percentiles(draws: Sequence[float]) -> Interval:

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from attrs import evolve, frozen
 
@@ -27,7 +27,6 @@ from fhbuild.records.results import Baseline, Candidate, Cell
 MIXED = Verdict(outcome="not_compared", reason="a rehearsal is compared only with other rehearsals")
 _OPPOSITE: dict[Outcome, Outcome] = {"better": "worse", "worse": "better"}
 _OPPOSITE_COST: dict[CostOutcome, CostOutcome] = {"cheaper": "dearer", "dearer": "cheaper"}
-T = TypeVar("T", Verdict, CostVerdict, Gate)
 
 LARGE_TABLE = 300
 """With more pairs than this, costs are tested by the normal approximation."""
@@ -102,7 +101,7 @@ def _gate(candidate: _Outcomes, control: _Outcomes) -> Gate:
     return Gate(outcome=outcome_of(p_value, is_worse=is_worse), p_value=p_value, p_adjusted=p_value)
 
 
-def _holm(tests: Sequence[T | None], key: str = "outcome") -> list[T | None]:
+def _holm[T: (Verdict, CostVerdict, Gate)](tests: Sequence[T | None], key: str = "outcome") -> list[T | None]:
     """`key` names the field that holds a test's outcome."""
     p_values = {index: test.p_value for index, test in enumerate(tests) if test and test.p_value is not None}
     found: list[Any] = list(tests)

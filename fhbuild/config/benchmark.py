@@ -3,7 +3,7 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 from attrs import evolve, field, frozen
@@ -17,7 +17,6 @@ from fhbuild.records.convert import Mismatch, nearest, structure
 from fhbuild.records.manifest import RUNNER_VERSIONS
 from fhbuild.store.runs import QUICK_YAML
 
-T = TypeVar("T")
 MAX_RESULTS_BYTES = 64 * 2**20
 
 
@@ -51,7 +50,7 @@ class _Definition:
     task_count: int | None = None
 
 
-def _read_json(path: Path, kind: type[T]) -> T:
+def _read_json[T](path: Path, kind: type[T]) -> T:
     try:
         return structure(json.loads(read_small(path)), kind)
     except Mismatch as error:

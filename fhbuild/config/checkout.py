@@ -35,7 +35,7 @@ class Revision:
     commit: str
 
     @classmethod
-    def named(cls, name: str, project: Path, setting: str) -> "Revision":
+    def named(cls, name: str, project: Path, setting: str) -> Revision:
         found = _git(project, "rev-parse", "--show-toplevel", problem=f"{setting} needs a git repository; run in one")
         top = Path(os.fsdecode(found.rstrip(b"\r\n"))).resolve()
         unknown = f"{setting} is not a revision of this repository; check its spelling, or fetch it"
@@ -60,7 +60,7 @@ class Revision:
             if about.startswith(_SUBMODULE) and (self.top / inner / ".git").exists():
                 Revision(self.setting, self.top / inner, about.split()[1].decode()).check_out(target / inner, out)
 
-    def kept_in(self, out: Path) -> "Checkout":
+    def kept_in(self, out: Path) -> Checkout:
         """A checkout in the workspace's state, which lasts until a checkpoint has been built from it."""
         tree = open_state(out).resolve() / "revisions" / self.commit
         if not tree.exists():

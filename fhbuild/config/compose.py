@@ -184,7 +184,7 @@ class Composer:
             raise ConfigError(f"a defaults list is wrong: {self._unknown(group, choice)}") from None
         except MissingMandatoryValue as error:
             raise MissingValue(f"{error.full_key} is missing; add {error.full_key}=... or set it in YAML") from None
-        except (_TooManyReferences, RecursionError):
+        except _TooManyReferences, RecursionError:
             limits = f"over {MAX_REFERENCES} references, {MAX_REFERRED_CHARACTERS // 2**20} MiB, or too deep"
             raise ConfigError(f"the configuration's ${{...}} or nesting expands too far ({limits}); use less") from None
         except OmegaConfBaseException as error:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 from attrs import evolve, frozen
@@ -39,7 +39,6 @@ from fhbuild.store.source import list_source
 
 __all__ = ["Configuration", "Loader", "choices", "load"]
 
-T = TypeVar("T")
 
 MAX_ATTEMPTS = 1000
 _SETTINGS = frozenset(attrs.fields_dict(Settings)) - {"secret_name"}
@@ -62,7 +61,7 @@ def load(overrides: Sequence[str], project: Path, built_in: Path = BUILT_IN) -> 
     return Loader(project, built_in).load(overrides)
 
 
-def _strict(value: object, kind: type[T], key: str) -> T:
+def _strict[T](value: object, kind: type[T], key: str) -> T:
     return structure(value, kind, key=key, forbid_extra_keys=True)
 
 
@@ -139,7 +138,7 @@ class Loader:
         except Mismatch as error:
             raise ConfigError(str(error)) from None
 
-    def _once(self, inputs: object, compute: Callable[[], T]) -> T:
+    def _once[T](self, inputs: object, compute: Callable[[], T]) -> T:
         key = repr(inputs)
         if key not in self._known:
             self._known[key] = compute()

@@ -30,7 +30,7 @@ class Compositions:
         self._unsaved: dict[Path, object] = {}
 
     @cached_property
-    def _composer(self) -> "Composer":
+    def _composer(self) -> Composer:
         from fhbuild.config.compose import Composer
 
         return Composer(self._project, self._built_in)
@@ -52,7 +52,7 @@ class Compositions:
             saved = json.loads(path.read_bytes())
             if saved["inputs"] == inputs and all(fingerprint(name) == was for name, was in saved["read"].items()):
                 return list(saved["jobs"])
-        except (OSError, ValueError):
+        except OSError, ValueError:
             pass
         jobs: list[Job] = [
             (self._composer.compose(job), [item.input_line or "" for item in job])

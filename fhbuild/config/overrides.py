@@ -40,7 +40,7 @@ class OverrideReader:
     def parse(self, word: str) -> Override:
         try:
             return self._parser.parse_overrides([word])[0]
-        except (HydraException, RecursionError):
+        except HydraException, RecursionError:
             key, _, value = word.partition("=")
             raise ConfigError(f"{word!r} cannot be read as an override; quote its value: \"{key}='{value}'\"") from None
 

@@ -34,7 +34,7 @@ class Unreadable(EvidenceError):
 def _mode(path: Path | str) -> int:
     try:
         return os.lstat(path).st_mode
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return 0
 
 
@@ -186,7 +186,7 @@ def marked_objects(block: bytes, marker: bytes, also: bytes = b"") -> Iterator[d
             continue
         try:
             yield decoded(block[start:end], Json)
-        except (ValueError, RecursionError):  # Python's own reader is slower, and takes more.
+        except ValueError, RecursionError:  # Python's own reader is slower, and takes more.
             line = block[start:end].decode(errors="replace").lstrip("\ufeff \t")
             if line.startswith("{"):
                 yield _object_or_none(line)
@@ -195,7 +195,7 @@ def marked_objects(block: bytes, marker: bytes, also: bytes = b"") -> Iterator[d
 def _object_or_none(line: str) -> Json | None:
     try:
         return table(json.loads(line))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
 
 from attrs import evolve, frozen
 
@@ -16,7 +15,6 @@ from fhbuild.records.ledger import Call, HostRequest, Usage
 from fhbuild.records.values import Json, table
 from fhbuild.store.codec import decoded_lines
 
-T = TypeVar("T")
 _CHAT_KEYS = {
     "prompt_tokens",
     "completion_tokens",
@@ -40,7 +38,7 @@ def _lines(path: Path, marker: bytes) -> Iterator[Json | None]:
     return (line for block in blocks(path) for line in marked_objects(block, marker))
 
 
-def _typed(path: Path, lines: list[Json], kind: type[tuple[T, ...]]) -> tuple[T, ...]:
+def _typed[T](path: Path, lines: list[Json], kind: type[tuple[T, ...]]) -> tuple[T, ...]:
     try:
         return structure(lines, kind) if lines else ()
     except Mismatch as error:
@@ -68,7 +66,7 @@ def _whole_ledger(content: bytes) -> list[Call] | None:
     """Its lines, in a tenth of the time. None if any is amiss."""
     try:
         return decoded_lines(content, Call)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
 
 

@@ -189,7 +189,7 @@ def closing_error(lines: Sequence[str]) -> str | None:
     for written in reversed(lines) if any("rror" in each for each in lines) else ():
         try:
             line = table(json.loads(written))
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             continue
         message, error = table(line, "message"), table(line, "error")
         if message.get("stopReason") == "error":  # Pi

@@ -3,7 +3,7 @@
 import json
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from fhbuild.evidence.files import Unreadable, read_if_small, read_object
 from fhbuild.evidence.usage import normalized_cache_rate
@@ -13,7 +13,6 @@ from fhbuild.records.tries import COMPLETION, Completion
 from fhbuild.records.values import amount, count, integer, number, storable, table, text
 from fhbuild.store.codec import decoded
 
-T = TypeVar("T")
 _TIMED_OUT, _KILLED = 124, 137
 _TEXTS = (
     *("label", "harness", "run_id", "runtime", "checkpoint", "cost_source", "cost_basis", "cost_unavailable_reason"),
@@ -27,7 +26,7 @@ _COUNTS = ("turns", "cache_write_tokens", "first_turn_input_tokens", "first_turn
 _TOKENS = {"input_tokens": "input", "cached_input_tokens": "cached", "output_tokens": "output"}
 
 
-def read_typed(path: Path, kind: type[T]) -> T | None:
+def read_typed[T](path: Path, kind: type[T]) -> T | None:
     with suppress(Unreadable, ValueError, RecursionError):  # The slower way is more lenient, and names what is wrong.
         return decoded(read_if_small(path) or b"", kind)
     document = read_object(path)

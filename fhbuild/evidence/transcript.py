@@ -98,7 +98,7 @@ def _recorded(folder: Path, trial: ScoredTrial) -> Transcript:
         try:
             for each in unpack(_lines(folder / CALLS), reader.convert):
                 yield reader.prompt(each, ledger.get(each.call)) if isinstance(each, Request) else reader.replied(each)
-        except (ValueError, RecursionError, Unreadable):
+        except ValueError, RecursionError, Unreadable:
             is_partial = True
 
     steps = threaded(events())

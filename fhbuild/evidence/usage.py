@@ -4,20 +4,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 from operator import attrgetter
-from typing import TypeVar
 
 from attrs import evolve, fields_dict, frozen
 
 from fhbuild.records.ledger import Call, Usage
 from fhbuild.records.results import Correction
 
-Number = TypeVar("Number", int, float)
 UNKNOWN = Usage()
 _COUNTS = tuple(fields_dict(Usage))
 _counts = attrgetter(*_COUNTS)
 
 
-def known_sum(values: Iterable[Number | None]) -> Number | None:
+def known_sum[Number: (int, float)](values: Iterable[Number | None]) -> Number | None:
     """None, not zero, when no value is known."""
     known = [value for value in values if value is not None]
     return sum(known) if known else None

@@ -46,7 +46,7 @@ class RewardFile:
     def value(self) -> float | None:
         try:
             found = json.loads(self.text)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return None
         return reward_of(found) if isinstance(found, dict) else number(found)
 

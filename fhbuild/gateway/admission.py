@@ -50,6 +50,6 @@ async def read_body(http: web.BaseRequest) -> bytes:
             raw += chunk
             if max(len(raw), http.content_length or 0) > MAX_REQUEST_BYTES:
                 raise Refusal("body", 413, f"the body is larger than {MAX_REQUEST_BYTES >> 20} MiB")
-    except (ConnectionError, web.RequestPayloadError):
+    except ConnectionError, web.RequestPayloadError:
         raise Refusal("body", 400, "the body was cut short, or is not in its stated encoding") from None
     return bytes(raw)

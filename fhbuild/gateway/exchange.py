@@ -42,7 +42,7 @@ class Exchange:
     """Whether the provider has already answered a call of this protocol."""
     hides_usage: bool
     """The gateway asked for the stream's usage, and the harness may not expect the event that carries it."""
-    on_end: Callable[["Exchange"], None]
+    on_end: Callable[[Exchange], None]
     meter: Meter = field(init=False)
     _wait: Wait = field(init=False)
     _began: float = field(factory=time.monotonic, init=False)

@@ -139,7 +139,7 @@ def _is_only_usage(event: bytes) -> bool:
         return False
     try:
         data = table(json.loads(b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:"))))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False
     return bool(data.get("usage")) and not data.get("choices") and not data.get("error")
 

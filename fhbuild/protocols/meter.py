@@ -98,7 +98,7 @@ class Meter(ABC):
     def _read_document(self, data: bytearray) -> bool:
         try:
             event = table(_decode(data.decode(errors="replace")))
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return False
         self._read_error(event.get("error") or (event if event.get("type") == "error" else None))
         self._read(event)

@@ -43,7 +43,7 @@ class ModelRequest:
     body: Json
 
     @classmethod
-    def parse(cls, protocol: Protocol, raw: bytes) -> "ModelRequest":
+    def parse(cls, protocol: Protocol, raw: bytes) -> ModelRequest:
         outermost: list[tuple[str, Any]] = []
 
         def remember(pairs: list[tuple[str, Any]]) -> Json:
@@ -53,7 +53,7 @@ class ModelRequest:
 
         try:
             body = json.loads(raw, object_pairs_hook=remember, parse_constant=lambda name: None)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             body = None
         if not isinstance(body, dict):
             raise Refusal("body", 400, "the body must be one JSON object")

@@ -8,12 +8,10 @@ import typing
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import attrs
 import cattrs
-
-T = TypeVar("T")
 
 UNHASHED = {"unhashed": True}
 """Field metadata: the value cannot change an outcome or a score, so it is in no id and no stored manifest."""
@@ -109,7 +107,7 @@ def _problems(error: BaseException, key: str) -> Iterator[str]:
         yield f"{key}{text}".lstrip(".") if text.startswith(".") else f"{key} {text}".lstrip()
 
 
-def structure(value: object, kind: type[T], *, key: str = "", forbid_extra_keys: bool = False) -> T:
+def structure[T](value: object, kind: type[T], *, key: str = "", forbid_extra_keys: bool = False) -> T:
     """`value` as a `kind`, with no coercion. Stored files may have extra keys; configuration may not."""
     try:
         return _reader(forbid_extra_keys).structure(value, kind)
@@ -118,7 +116,7 @@ def structure(value: object, kind: type[T], *, key: str = "", forbid_extra_keys:
         raise Mismatch(problems[0] + (f" (and {len(problems) - 1} more)" if len(problems) > 1 else "")) from None
 
 
-def _plain(value: Any, keep: Callable[["attrs.Attribute[Any]", Any], bool]) -> Any:
+def _plain(value: Any, keep: Callable[[attrs.Attribute[Any], Any], bool]) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, tuple | list):
@@ -148,7 +146,7 @@ def portable(value: object) -> Any:
 def significant(value: object) -> Any:
     """The portable fields that are not at their default, so that a new optional field moves no id."""
 
-    def keep(field: "attrs.Attribute[Any]", item: Any) -> bool:
+    def keep(field: attrs.Attribute[Any], item: Any) -> bool:
         factory = getattr(field.default, "factory", None)
         return "unhashed" not in field.metadata and item != (factory() if factory else field.default)
 

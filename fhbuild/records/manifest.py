@@ -69,7 +69,7 @@ class Source:
     is_copy: bool = field(default=False, eq=False, metadata=UNHASHED)
     """`path` holds just what was taken."""
 
-    def copied_to(self, path: Path) -> "Source":
+    def copied_to(self, path: Path) -> Source:
         return evolve(self, path=path, is_copy=True)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from attrs import field, frozen
 
@@ -80,10 +80,7 @@ class Cell:
         return self.complete_cost_usd is None and self.observed_cost_usd is not None
 
 
-AnyCell = TypeVar("AnyCell", bound=Cell)
-
-
-def counted(cells: Iterable[AnyCell], scoring: Scoring) -> list[AnyCell]:
+def counted[AnyCell: Cell](cells: Iterable[AnyCell], scoring: Scoring) -> list[AnyCell]:
     """Those that a score is made of: `frontier-v1` takes attempt 1 only."""
     return [cell for cell in cells if cell.attempt == 1 or scoring != "frontier-v1"]
 

@@ -23,7 +23,7 @@ class Variant:
     settings: Settings
     manifest: Manifest | None
     """None for imported evidence."""
-    control: "Variant | None" = None
+    control: Variant | None = None
     """Set when `control=` names a harness. Any other kind of control is only in `settings.control`."""
     unchanged_since: str | None = None
     """The revision that `control=git:` names, if the variant was the same then, and so has no control."""

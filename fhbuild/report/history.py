@@ -34,7 +34,7 @@ class Score:
     rehearsal: bool
 
     @classmethod
-    def of(cls, candidate: Json) -> "Score":
+    def of(cls, candidate: Json) -> Score:
         """From plain JSON: a command with nothing to do prints this, and has no time for the whole record."""
         return cls(
             passes=candidate["successful"],
@@ -101,7 +101,7 @@ def stored_variants(out: Path, known: Sequence[Variant] = ()) -> dict[Variant, R
 def _candidate(folder: Path) -> Json | None:
     try:
         return dict(json.loads((folder / CANDIDATE).read_bytes()))
-    except (OSError, ValueError):  # It is derived, and the next `normalize` writes it again.
+    except OSError, ValueError:  # It is derived, and the next `normalize` writes it again.
         return None
 
 

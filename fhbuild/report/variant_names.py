@@ -4,7 +4,6 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import PurePath
-from typing import TypeVar
 
 from attrs import evolve, frozen
 
@@ -15,8 +14,6 @@ from fhbuild.records.identity import digest
 from fhbuild.records.manifest import Manifest
 from fhbuild.records.variant import Variant
 
-T = TypeVar("T")
-K = TypeVar("K", bound=Hashable)
 Values = dict[str, object]
 """A manifest by dotted key."""
 
@@ -37,7 +34,7 @@ class VariantName:
         return joined(*(f"{key}={value}" for key, value in self.settings))
 
     @property
-    def without_model(self) -> "VariantName":
+    def without_model(self) -> VariantName:
         """For a place that gives the model otherwise."""
         return evolve(self, settings=tuple(each for each in self.settings if each[0] != "provider.model"))
 
@@ -45,7 +42,7 @@ class VariantName:
         return joined(self.label, self.detail)
 
 
-def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+def grouped[T, K: Hashable](items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)

@@ -28,7 +28,7 @@ class Trial:
     """Kept. A runner writes `jobs/<job>/<trial>/…` in Harbor's layout, and appends to `runner.log`."""
     scratch: Path
     """Not kept."""
-    gateway: "Gateway"
+    gateway: Gateway
     abort: Callable[[Abort], None]
     """Ends the try as invalid. The first reason stands."""
     harness_secrets: dict[str, str] = field(repr=False)

@@ -173,7 +173,7 @@ class Sandbox:
         for room in self.rooms:
             room.finish_logs()
 
-    def _start(self, channels: list[int]) -> "subprocess.Popen[bytes]":
+    def _start(self, channels: list[int]) -> subprocess.Popen[bytes]:
         root, rules, system = self._root, self._root.rules, self._root.mounts()
         with (root.folder / LOCK).open("w", buffering=1) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)

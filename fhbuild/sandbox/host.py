@@ -56,7 +56,7 @@ class Interpreter:
     library: Path
 
     @classmethod
-    def current(cls) -> "Interpreter":
+    def current(cls) -> Interpreter:
         executable = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
         return cls(executable, Path(sysconfig.get_path("stdlib")))
 

@@ -57,7 +57,7 @@ class Uplink(NamedTuple):
         socket.send_fds(channel, [json.dumps(len(self.gate)).encode()], [each.fileno() for each in sockets])
 
     @classmethod
-    def receive(cls, channel: socket.socket) -> "Uplink":
+    def receive(cls, channel: socket.socket) -> Uplink:
         """What `send` sent. Any other message is the reason why there is no network."""
         message, descriptors, _, _ = socket.recv_fds(channel, 4096, _MAX_DESCRIPTORS)
         if not descriptors:

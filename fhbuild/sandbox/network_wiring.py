@@ -132,7 +132,7 @@ async def _open_gateway(ports: Ports) -> Uplink:
     resolver.bind((GATEWAY, 53))
     try:
         await _turn_to_listener()
-    except (OSError, NetlinkError):  # No nftables: own every address, and listen on the ports that are known.
+    except OSError, NetlinkError:  # No nftables: own every address, and listen on the ports that are known.
         async with AsyncIPRoute(groups=0) as ip:
             await ip.route("replace", dst="0.0.0.0/0", type="local", scope="host", oif=_LOOPBACK_INDEX)
         return Uplink(resolver, [socket.create_server(("", port), backlog=_BACKLOG) for port in ports.named], [])

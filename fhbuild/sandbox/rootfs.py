@@ -27,7 +27,7 @@ class Mount:
     is_writable: bool = False
 
     @classmethod
-    def of_host(cls, path: str | Path) -> "Mount":
+    def of_host(cls, path: str | Path) -> Mount:
         return cls(Path(path).resolve(), str(path))
 
 

@@ -81,7 +81,7 @@ class Display:
         with self._lock:
             self._running.pop(trial, None)
 
-    def finish(self, trial: PlannedTrial, result: "TrialResult", cause: str | None) -> None:
+    def finish(self, trial: PlannedTrial, result: TrialResult, cause: str | None) -> None:
         with self._lock:
             self.drop(trial)
             count = f"[{self._finished}/{self._total}]" if trial.home == "trials" else "probe"
@@ -103,7 +103,7 @@ class Display:
             self._live = Live(console=console, get_renderable=self._table, transient=True, refresh_per_second=4)
             self._live.start()
 
-    def _table(self) -> "Table":
+    def _table(self) -> Table:
         from rich.table import Table
         from rich.text import Text
 
@@ -129,7 +129,7 @@ def _cost(trial: PlannedTrial, usd: float) -> str:
     return dollars(usd) if trial.is_paid else f"{dollars(usd)} rehearsed"
 
 
-def _final_cost(trial: PlannedTrial, result: "TrialResult") -> str | None:
+def _final_cost(trial: PlannedTrial, result: TrialResult) -> str | None:
     if result.cost_usd is not None:
         return _cost(trial, result.cost_usd)
     return f"at least {_cost(trial, result.observed_cost_usd)}" if result.observed_cost_usd else None

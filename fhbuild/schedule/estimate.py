@@ -29,7 +29,7 @@ class Range:
     high: float
 
     @classmethod
-    def of(cls, samples: Sequence[float]) -> "Range":
+    def of(cls, samples: Sequence[float]) -> Range:
         """The samples' median and extremes; at least half to double, since a few samples show little spread."""
         middle = median(samples)
         return cls(min(*samples, middle / 2), middle, max(*samples, middle * 2))
@@ -63,7 +63,7 @@ class Estimator:
         if run not in self._cells:
             try:
                 details = json.loads((run / "candidate.json").read_bytes())["task_details"]
-            except (OSError, ValueError, KeyError):
+            except OSError, ValueError, KeyError:
                 details = []  # Not normalized yet, so it has no figures to offer.
             self._cells[run] = [cell for cell in details if cell["status"] in ("success", "failure")]
         return self._cells[run]
@@ -127,7 +127,7 @@ class Estimator:
         if not least:
             return usual
         at_least = Range(least, least, 2 * least)
-        return Range(*map(max, astuple(at_least), astuple(usual or at_least)))
+        return Range(*map(max, astuple(at_least), astuple(usual or at_least), strict=True))
 
     def seconds(self, manifest: Manifest, task: TaskRef) -> Range | None:
         return self._range(manifest, task, "duration_seconds", "time_per_task")

@@ -35,7 +35,7 @@ class Pending:
     was_launched: bool = False
 
     @classmethod
-    def new(cls, trial: PlannedTrial, hosts: tuple[str, ...], source: EarlierWork | None = None) -> "Pending":
+    def new(cls, trial: PlannedTrial, hosts: tuple[str, ...], source: EarlierWork | None = None) -> Pending:
         manifest, settings = trial.manifest, trial.variant.settings
         work_key, grade_key = trial.work_and_grade
         record = TryRecord(

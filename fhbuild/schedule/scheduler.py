@@ -50,7 +50,7 @@ class Scheduler:
         self._queue: Queue | None = None
         self._lock = threading.Lock()
 
-    def run_until(self, decision: "Decision") -> None:
+    def run_until(self, decision: Decision) -> None:
         """Launch trials in the order that decides soonest, and none once it is decided."""
         self.decision, agenda = decision, self.agenda
         launches = [trial for trial in agenda.outstanding if agenda.state_of(trial) in ("invalid", "missing")]
@@ -113,7 +113,7 @@ class Scheduler:
         runnable = (trial for trial in self.agenda.outstanding if trial not in self.agenda.refused)
         return len({trial.key for trial in runnable if self.agenda.state_of(trial) != "shared"})
 
-    def record(self, trial: PlannedTrial, result: "TrialResult", cause: str | None, *, is_regrade: bool) -> None:
+    def record(self, trial: PlannedTrial, result: TrialResult, cause: str | None, *, is_regrade: bool) -> None:
         """Count a collected try, and show how it ended."""
         with self._lock:
             if cause and not result.is_valid:

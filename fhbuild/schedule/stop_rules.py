@@ -52,7 +52,7 @@ class StopRules:
             scopes.append("paid")
         return trial.key in self._closed_keys or any(scope in self._reasons for scope in scopes)
 
-    def take_in(self, trial: PlannedTrial, filed: "FiledTry", *, was_retry: bool) -> None:
+    def take_in(self, trial: PlannedTrial, filed: FiledTry, *, was_retry: bool) -> None:
         """Learn from a try that ended under this command. A trial gets a second one only if the machine failed."""
         abort = filed.result.abort
         kind = abort.kind if abort else None
@@ -69,7 +69,7 @@ class StopRules:
         elif trial.key in self._closed_keys and not trial.variant.is_check:
             self._take_in_harness_ending(trial, filed)
 
-    def _take_in_provider_trouble(self, trial: PlannedTrial, filed: "FiledTry") -> None:
+    def _take_in_provider_trouble(self, trial: PlannedTrial, filed: FiledTry) -> None:
         provider, call = trial.manifest.provider, filed.last_failed_call
         if call and call.fault == "denied":
             self._take_in_rejection(trial, call)
@@ -84,7 +84,7 @@ class StopRules:
         if is_down or any(each.fault == "lasting" for each in filed.calls):
             self._reasons.setdefault(provider, f"{provider.name} is not serving calls: {filed.cause}")
 
-    def _take_in_harness_ending(self, trial: PlannedTrial, filed: "FiledTry") -> None:
+    def _take_in_harness_ending(self, trial: PlannedTrial, filed: FiledTry) -> None:
         result, name = filed.result, trial.manifest.harness.name
         if filed.was_served:
             self._outages.pop(trial.manifest.provider, None)
@@ -106,7 +106,7 @@ class StopRules:
                 problem = f"the first {SILENT_TRIALS} trials of {name} made no metered call: {filed.cause}"
                 self._reasons.setdefault(trial.variant, problem)
 
-    def _take_in_rejection(self, trial: PlannedTrial, call: "Call") -> None:
+    def _take_in_rejection(self, trial: PlannedTrial, call: Call) -> None:
         tasks = self._rejected[trial.variant, f"{call.status} {_gist(call.error or '')}"]
         tasks.add(trial.task.id)
         if len(tasks) >= TROUBLED_TASKS:

@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from attrs import evolve
 
@@ -28,7 +27,6 @@ from fhbuild.scoring.tools import tools_offered
 from fhbuild.store.files import write_atomically
 from fhbuild.store.scores import write_trial
 
-T = TypeVar("T")
 JOBS = "jobs"
 PROVISIONING = "manifest.json"
 _NO_RESULT = "missing_or_ambiguous_trial_result"
@@ -114,7 +112,7 @@ class TrialReader:
     def _relative(self, path: Path) -> str:
         return "/".join(path.parts[len(self._root.parts) :]) or "."
 
-    def _optional(self, path: Path, read: Callable[[Path], T]) -> T | None:
+    def _optional[T](self, path: Path, read: Callable[[Path], T]) -> T | None:
         """For a file that has no say in the outcome."""
         try:
             return read(path)
@@ -122,7 +120,7 @@ class TrialReader:
             self._unreadable.append(error)
             return None
 
-    def _own(self, name: str, read: Callable[[Path], T]) -> T | None:
+    def _own[T](self, name: str, read: Callable[[Path], T]) -> T | None:
         return self._optional(self._folder / name, read) if name in self._listing else None
 
     def _unproven(self, known: TrialResult, problem: str, cost_reason: str) -> TrialResult:

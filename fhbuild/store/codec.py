@@ -7,14 +7,12 @@ import json
 from collections.abc import Callable
 from functools import cache
 from operator import attrgetter
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from attrs import fields_dict
 
 from fhbuild.records.convert import unstructure
 from fhbuild.records.values import Json
-
-T = TypeVar("T")
 
 
 @cache
@@ -29,13 +27,13 @@ def _decoder(kind: Any) -> Any:
     return _library().Decoder(kind, dec_hook=lambda path_class, text: path_class(text))
 
 
-def decoded(content: bytes, kind: type[T]) -> T:
+def decoded[T](content: bytes, kind: type[T]) -> T:
     """Raises ValueError or RecursionError."""
     record: T = _decoder(cast(Any, kind)).decode(content)
     return record
 
 
-def decoded_lines(content: bytes, kind: type[T]) -> list[T]:
+def decoded_lines[T](content: bytes, kind: type[T]) -> list[T]:
     records: list[T] = _decoder(cast(Any, kind)).decode_lines(content)
     return records
 

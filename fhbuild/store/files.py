@@ -7,13 +7,10 @@ import shutil
 import subprocess
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from fhbuild.errors import EvidenceError
 from fhbuild.formatting import last_line
 from fhbuild.records.convert import structure, unstructure
-
-T = TypeVar("T")
 
 
 def write_atomically(path: Path, content: str | bytes, *, durable: bool = False) -> None:
@@ -39,7 +36,7 @@ def write_json(path: Path, value: object, *, durable: bool = False, unless_same:
         write_atomically(path, text, durable=durable)
 
 
-def read_record(path: Path, kind: type[T]) -> T:
+def read_record[T](path: Path, kind: type[T]) -> T:
     """Raises FileNotFoundError for a missing file, which is not the same as an unreadable one."""
     try:
         return structure(json.loads(path.read_bytes()), kind)

@@ -7,13 +7,13 @@ if TYPE_CHECKING:
     from filelock import BaseFileLock
 
 
-def lock(state: Path, name: str) -> "BaseFileLock":
+def lock(state: Path, name: str) -> BaseFileLock:
     from filelock import FileLock
 
     return FileLock(state / "locks" / name, thread_local=False)
 
 
-def try_lock(candidate: "BaseFileLock") -> bool:
+def try_lock(candidate: BaseFileLock) -> bool:
     try:
         candidate.acquire(blocking=False)
     except TimeoutError:

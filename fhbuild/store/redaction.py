@@ -10,14 +10,12 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import suppress
 from io import BufferedIOBase
 from pathlib import Path
-from typing import IO, Any, TypeVar, cast
+from typing import IO, Any, cast
 from urllib.parse import quote
 
 from attrs import evolve, frozen
 
 from fhbuild.store.archive import MAX_BYTES, file_digest
-
-T = TypeVar("T")
 
 MARK = b"[redacted]"
 SHORTEST_KEY = 12
@@ -59,7 +57,7 @@ class Redactor:
     def text(self, text: str) -> str:
         return self.redacted(text.encode(errors="replace")).decode()
 
-    def masked(self, value: T) -> T:
+    def masked[T](self, value: T) -> T:
         """A record with the secrets masked in all its text. Whatever holds none is returned as it is."""
         return cast(T, self._masked(value)) if self._spellings else value
 

@@ -3,7 +3,6 @@
 import json
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from attrs import evolve
 
@@ -29,7 +28,6 @@ from fhbuild.store.codec import decoded, encoded, in_order
 from fhbuild.store.files import write_atomically
 from fhbuild.store.tries import TRIAL
 
-T = TypeVar("T")
 _TRIES, _CALLS = f"{DETAILS}/tries.json", f"{DETAILS}/calls.json"
 
 
@@ -42,7 +40,7 @@ def _write(path: Path, value: object, *, is_indented: bool = True) -> None:
     write_atomically(path, content)
 
 
-def _read(path: Path, kind: type[T]) -> T:
+def _read[T](path: Path, kind: type[T]) -> T:
     try:
         return decoded(path.read_bytes(), kind)
     except FileNotFoundError:

@@ -72,7 +72,7 @@ class _GitRules:
     listed: frozenset[str]
 
     @classmethod
-    def of(cls, folder: Path) -> "_GitRules | None":
+    def of(cls, folder: Path) -> _GitRules | None:
         """None outside git, and for a folder that its repository ignores whole."""
         ours = [f":(exclude,literal){entry.name}" for entry in os.scandir(folder) if _is_ours(entry)]
         output = git_output(
@@ -90,7 +90,7 @@ class _GitRules:
     def ignores(self, path: str, is_folder: bool) -> bool:
         return path not in self.listed
 
-    def inside(self, folder: Path) -> "_Rules":
+    def inside(self, folder: Path) -> _Rules:
         return (_GitRules.of(folder) or _IgnoreFiles().inside(folder)) if (folder / ".git").exists() else self
 
 
@@ -98,11 +98,11 @@ class _GitRules:
 class _IgnoreFiles:
     """The .gitignore files in force, innermost first, where git cannot be asked."""
 
-    layers: tuple[tuple[str, "GitIgnoreSpec"], ...] = ()
+    layers: tuple[tuple[str, GitIgnoreSpec], ...] = ()
     tracked: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, folder: Path) -> "_IgnoreFiles":
+    def of(cls, folder: Path) -> _IgnoreFiles:
         """Those above it count as far as the working directory, unless they ignore the folder itself."""
         rules = cls()
         for step in reversed([folder, *(parent for parent in folder.parents if parent.is_relative_to(Path.cwd()))]):
@@ -116,7 +116,7 @@ class _IgnoreFiles:
                 return verdict
         return False
 
-    def inside(self, folder: Path) -> "_IgnoreFiles":
+    def inside(self, folder: Path) -> _IgnoreFiles:
         path = folder / ".gitignore"
         return _IgnoreFiles(((str(folder), _read_patterns(path)), *self.layers)) if path.is_file() else self
 
@@ -124,7 +124,7 @@ class _IgnoreFiles:
 _Rules = _GitRules | _IgnoreFiles
 
 
-def _read_patterns(path: Path) -> "GitIgnoreSpec":
+def _read_patterns(path: Path) -> GitIgnoreSpec:
     from pathspec import GitIgnoreSpec  # Slow to import, and needed only outside git.
 
     patterns: list[Any] = []

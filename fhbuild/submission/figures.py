@@ -57,7 +57,7 @@ def _document(path: Path) -> Json:
 def _typed(value: str) -> object:
     try:
         return json.loads(value)
-    except (ValueError, TypeError, RecursionError):
+    except ValueError, TypeError, RecursionError:
         return value
 
 
@@ -65,7 +65,7 @@ def changed_figures(claimed: Path, made: Path, skipped: Collection[str] = ()) ->
     if claimed.suffix == ".json" or claimed.name == TASKS:
         try:
             yield from _differing(_document(claimed), _document(made), "", skipped)
-        except (Unreadable, RecursionError, csv.Error):
+        except Unreadable, RecursionError, csv.Error:
             yield "it cannot be read"
 
 

@@ -170,7 +170,7 @@ def budget_file(state: Path, name: str) -> Path:
     return state / "budgets" / f"{name}.json"
 
 
-def budget_lock(state: Path, name: str) -> "BaseFileLock":
+def budget_lock(state: Path, name: str) -> BaseFileLock:
     """The controller holds it for life; after that, each worker for an instant."""
     return lock(state, f"budget-{name}")
 

@@ -52,7 +52,7 @@ def _commands(mode, turn):
 
 
 def _shared(one, other):
-    return len(list(takewhile(bool, map(str.__eq__, one, other))))
+    return len(list(takewhile(bool, map(str.__eq__, one, other, strict=False))))
 
 
 class Model(Provider):

@@ -52,5 +52,5 @@ def test_an_edit_counts_for_the_side_that_it_reaches(project):
         before = task_parts(folder, plays_solution=False)
         with (folder / name).open("a") as file:
             file.write(text)
-        assert tuple(map(str.__ne__, before, task_parts(folder, plays_solution=False))) == expected, name
+        assert tuple(map(str.__ne__, before, task_parts(folder, plays_solution=False), strict=True)) == expected, name
     assert task_parts(folder, plays_solution=True)[0] != task_parts(folder, plays_solution=False)[0]

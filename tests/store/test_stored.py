@@ -22,7 +22,7 @@ def holds(current, stored):
     if isinstance(stored, dict):
         return all(key in current and holds(current[key], value) for key, value in stored.items())
     if isinstance(stored, list):
-        return len(current) == len(stored) and all(map(holds, current, stored))
+        return len(current) == len(stored) and all(map(holds, current, stored, strict=True))
     return current == (pytest.approx(stored) if isinstance(stored, float) else stored)
 
 

@@ -68,7 +68,7 @@ class _Move:
     characters: int = 0
 
     @classmethod
-    def in_full(cls, call: ScriptedCall) -> "_Move":
+    def in_full(cls, call: ScriptedCall) -> _Move:
         return cls(call, len(json.dumps(call.arguments)))
 
 

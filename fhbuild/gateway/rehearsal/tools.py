@@ -29,7 +29,7 @@ class Tool:
     required: tuple[str, ...]
 
     @classmethod
-    def offered_as(cls, tool: dict[str, Any]) -> "Tool":
+    def offered_as(cls, tool: dict[str, Any]) -> Tool:
         match tool.get("parameters") or tool.get("input_schema"):
             case {"properties": dict(properties), **rest}:
                 schemas = {name: schema if isinstance(schema, dict) else {} for name, schema in properties.items()}

@@ -66,5 +66,5 @@ def _lines(read: Callable[[], bytes | None], redactor: Redactor) -> list[str] | 
         if content is None or len(content) > MAX_DIFFED_BYTES or b"\0" in content:
             return None
         return redactor.redacted(content).decode().splitlines()
-    except (OSError, UnicodeDecodeError):
+    except OSError, UnicodeDecodeError:
         return None

@@ -71,7 +71,7 @@ class Recorder:
         for pack in batch:
             try:
                 self._append(pack())
-            except (OSError, ValueError, RecursionError):
+            except OSError, ValueError, RecursionError:
                 self._stop()
 
     def _append(self, lines: bytes) -> None:

@@ -67,7 +67,7 @@ class LiteLLM:
                 await self._serve_way_out(line)
                 async with self._session.get("/health/liveliness", raise_for_status=True):
                     return
-        except (aiohttp.ClientError, OSError, ValueError):
+        except aiohttp.ClientError, OSError, ValueError:
             if await self.has_ended() and self._process.returncode == NO_NAMESPACE:
                 raise SetupError(f"the translator needs a network namespace of its own; {namespace_advice()}") from None
             raise SetupError(f"the translator did not start ({log_tail(self._log)}); see {self._log.name}") from None

@@ -37,11 +37,11 @@ class ForeignRequest:
     """For Gemini, with `model` and `stream` put into the body, where the other protocols have them."""
 
     @classmethod
-    def of_gemini(cls, raw: bytes, model: str, *, is_streamed: bool) -> "ForeignRequest":
+    def of_gemini(cls, raw: bytes, model: str, *, is_streamed: bool) -> ForeignRequest:
         body = ModelRequest.parse("chat", raw).body | {"model": model, "stream": is_streamed}
         return cls("gemini", ModelRequest("chat", raw, body))
 
-    def stand_in(self) -> "ForeignRequest":
+    def stand_in(self) -> ForeignRequest:
         """The smallest request of the same kind."""
         said = {"role": "user", "content": "Hi"}
         body: Json = {"messages": [said], "input": [said], "contents": [{"role": "user", "parts": [{"text": "Hi"}]}]}

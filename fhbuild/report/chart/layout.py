@@ -33,7 +33,7 @@ class Box(NamedTuple):
     right: float
     bottom: float
 
-    def touches(self, other: "Box") -> bool:
+    def touches(self, other: Box) -> bool:
         return (
             self.left - _CLEARANCE < other.right
             and other.left < self.right + _CLEARANCE
@@ -41,7 +41,7 @@ class Box(NamedTuple):
             and other.top < self.bottom + _CLEARANCE
         )
 
-    def holds(self, other: "Box") -> bool:
+    def holds(self, other: Box) -> bool:
         return (
             self.left <= other.left
             and other.right <= self.right

@@ -50,7 +50,7 @@ def grid(columns: Sequence[Column]) -> Section | None:
     squares = {task_id: [cells.get(task_id, ()) for cells in by_task] for task_id in task_ids}
     passes = {task_id: sum(cell.success for square in row for cell in square) for task_id, row in squares.items()}
     rows = [
-        Row([Text(task_id.rpartition("/")[2], tip=task_id), *map(_square, columns, squares[task_id])])
+        Row([Text(task_id.rpartition("/")[2], tip=task_id), *map(_square, columns, squares[task_id], strict=True)])
         for task_id in sorted(task_ids, key=lambda task_id: -passes[task_id])
     ]
     rows.append(Row([Text("Passed", tone="muted"), *(_total(column, len(task_ids)) for column in columns)]))

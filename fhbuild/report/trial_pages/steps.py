@@ -68,7 +68,7 @@ def _arguments(text: str) -> str:
     """JSON arguments one to a line, with their strings unescaped, so that a command or a file can be read."""
     try:
         arguments = json.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return text
     if not (arguments and isinstance(arguments, dict)):
         return text

@@ -4,7 +4,7 @@ import asyncio
 import shlex
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from attrs import frozen
 
@@ -14,7 +14,6 @@ from fhbuild.records.task import Task
 from fhbuild.runners.builtin.result import TrialError
 from fhbuild.store.content import read_text
 
-T = TypeVar("T")
 ENTRYPOINT_SECONDS = 5
 PRE_ARTIFACTS_SECONDS = 300.0
 
@@ -47,7 +46,7 @@ class Collector:
     user: str | None = None
 
 
-def read_setting(task_id: str, key: str, value: Any, kind: type[T]) -> T:
+def read_setting[T](task_id: str, key: str, value: Any, kind: type[T]) -> T:
     try:
         return structure(value, kind, key=key)
     except Mismatch as error:

@@ -100,7 +100,7 @@ def read_rewards(folder: Path) -> dict[str, float]:
         rewards = json.loads(text) if path.suffix == ".json" else {"reward": float(text)}
         if isinstance(rewards, dict) and all(map(math.isfinite, rewards.values())):
             return rewards
-    except (OSError, ValueError, TypeError, OverflowError, RecursionError):
+    except OSError, ValueError, TypeError, OverflowError, RecursionError:
         pass
     expected = "an object of numbers" if path.suffix == ".json" else "one number"
     raise TrialError("VerifierOutputParseError", f"/logs/verifier/{path.name} must hold {expected}")

@@ -6,7 +6,7 @@ if TYPE_CHECKING:
     from fhbuild.runners.trial import Trial
 
 
-async def run(trial: "Trial") -> int:
+async def run(trial: Trial) -> int:
     from fhbuild.runners.docker.job import run_job
 
     return await run_job(trial)

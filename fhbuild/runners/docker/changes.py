@@ -103,7 +103,7 @@ class _Reader:
         self._stack, self._words = stack, words
         self._shell = cache(self._start)
 
-    def _start(self) -> "subprocess.Popen[bytes]":
+    def _start(self) -> subprocess.Popen[bytes]:
         command = ["timeout", str(QUICK_SECONDS), "docker", *self._words, "-c", _READ_FILES]
         pipes = subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         return self._stack.enter_context(pipes)

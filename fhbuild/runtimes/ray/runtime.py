@@ -46,7 +46,7 @@ class RayRuntime:
         self._connecting = threading.Lock()
 
     @property
-    def _cluster(self) -> "Cluster":
+    def _cluster(self) -> Cluster:
         with self._connecting:
             if self._connected is None:
                 if find_spec("ray") is None:

@@ -1,7 +1,7 @@
 """What this workspace has on Runta. Each is written before the thing is asked for, and is our only title to it."""
 
 from pathlib import Path
-from typing import Generic, Literal, TypeVar
+from typing import Literal
 
 from attrs import field, frozen
 
@@ -42,11 +42,8 @@ class CheckpointReceipt(Receipt):
         return f"{self.name}-build"
 
 
-R = TypeVar("R", bound=Receipt)
-
-
 @frozen
-class ReceiptStore(Generic[R]):
+class ReceiptStore[R: Receipt]:
     folder: Path
     kind: type[R]
 

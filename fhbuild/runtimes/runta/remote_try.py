@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
-from typing import TypeVar
 
 from attrs import evolve, frozen
 
@@ -16,8 +15,6 @@ from fhbuild.runtimes.runta.inputs import try_inputs
 from fhbuild.runtimes.runta.machine import STUB, Machine
 from fhbuild.runtimes.runta.receipts import CheckpointReceipt, RuntimeReceipt
 from fhbuild.store.files import write_json
-
-T = TypeVar("T")
 
 
 def _may_translate(manifest: Manifest) -> bool:
@@ -40,7 +37,7 @@ class RemoteTry:
         receipt = self.fleet.receipts.get(self.name)
         return receipt if receipt and receipt.is_armed else None
 
-    def _visit(self, action: Callable[[Machine], T]) -> T | None:
+    def _visit[T](self, action: Callable[[Machine], T]) -> T | None:
         """None: there is no runtime in which a worker could have run."""
 
         def visit() -> T | None:

@@ -34,7 +34,7 @@ class RuntaRuntime:
         self._fleets: dict[RuntimeSettings, Fleet] = {}
         self._connecting = threading.Lock()
 
-    def _fleet(self, settings: RuntimeSettings) -> "Fleet":
+    def _fleet(self, settings: RuntimeSettings) -> Fleet:
         with self._connecting:
             if settings not in self._fleets:
                 if find_spec("runta") is None:
@@ -48,19 +48,19 @@ class RuntaRuntime:
             self.poll_seconds = settings.poll_seconds
             return self._fleets[settings]
 
-    def _golden(self, settings: RuntimeSettings) -> "Checkpoints":
+    def _golden(self, settings: RuntimeSettings) -> Checkpoints:
         fleet = self._fleet(settings)
         from fhbuild.runtimes.runta.golden import Checkpoints
 
         return Checkpoints(fleet, self._checkpoints)
 
-    def _try(self, settings: RuntimeSettings, name: str) -> "RemoteTry":
+    def _try(self, settings: RuntimeSettings, name: str) -> RemoteTry:
         fleet = self._fleet(settings)
         from fhbuild.runtimes.runta.remote_try import RemoteTry
 
         return RemoteTry(fleet, name)
 
-    def _try_of(self, spec: WorkerSpec) -> "RemoteTry":
+    def _try_of(self, spec: WorkerSpec) -> RemoteTry:
         return self._try(spec.manifest.runtime, spec.record.name)
 
     def refusal(self, manifest: Manifest, task: TaskRef) -> str | None:
@@ -75,7 +75,7 @@ class RuntaRuntime:
             raise SetupError(f"the checkpoint {checkpoint_key(manifest)} is not on Runta; run the command again")
         return receipt
 
-    def _building(self, key: str) -> "BaseFileLock":
+    def _building(self, key: str) -> BaseFileLock:
         return lock(self._state, f"runta-{key}")
 
     def check(self, manifest: Manifest, secret: str | None) -> None:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx
 import runta
@@ -17,8 +17,6 @@ from fhbuild.formatting import one_line
 from fhbuild.records.identity import digest
 from fhbuild.records.manifest import RuntimeSettings
 from fhbuild.runtimes.runta.receipts import Receipt
-
-T = TypeVar("T")
 
 SDK_ATTEMPTS = 3
 """Its default of 16 would make a quota refusal, which it takes for a passing fault, look like a hang."""
@@ -57,7 +55,7 @@ class Tenant:
         self._rest = httpx.Client(headers={"Authorization": f"Bearer {token}"}, timeout=30, trust_env=False)
         self._secret_ids: dict[str, str] = {}
 
-    def persist(self, operation: Callable[[], T]) -> T:
+    def persist[T](self, operation: Callable[[], T]) -> T:
         """Repeat a whole operation, which must be safe to repeat, until it gets through."""
         for _ in range(self.settings.transport_attempts):
             try:

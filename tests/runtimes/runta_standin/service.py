@@ -169,7 +169,7 @@ class StandIn:
         used = [sum(each["requests"][key] for each in held) for key in ("vcpus", "memory_mib")]
         if self.faults.take("refuses_quota") or used[0] > QUOTA[0] or used[1] > QUOTA[1]:
             raise replies.error(web.HTTPTooManyRequests, "RESOURCE_EXHAUSTED", "tenant quota exceeded")
-        self.peak = tuple(map(max, self.peak, used))
+        self.peak = tuple(map(max, self.peak, used, strict=True))
 
     async def _create(self, request):
         body, key = await request.json(), request.headers["Idempotency-Key"]
