@@ -40,7 +40,7 @@ def on_all_cores[T, R](function: Callable[[T], R], items: Sequence[T], *, trials
     from concurrent.futures import ProcessPoolExecutor
     from multiprocessing import get_context
 
-    processes = min(MAX_PROCESSES, len(items), len(os.sched_getaffinity(0)))
+    processes = min(MAX_PROCESSES, len(items), os.process_cpu_count() or 1)
     with ProcessPoolExecutor(processes, get_context("fork"), _adopt, (lambda index: function(items[index]),)) as pool:
         try:
             results = list(pool.map(_attempt, range(len(items))))

@@ -54,7 +54,7 @@ class HostRuntime(ABC):
     def allowed_hosts(self, manifest: Manifest) -> tuple[str, ...]: ...
 
     def slots(self, manifest: Manifest) -> int:
-        return len(os.sched_getaffinity(0))
+        return os.process_cpu_count() or 1
 
     def demand(self, manifest: Manifest, task: TaskRef) -> dict[str, float]:
         environment = read_task(task.path or self.checkpoint_folder(manifest) / "corpus" / task.id).environment

@@ -13,7 +13,7 @@ from pathlib import Path
 from fhbuild.errors import SetupError
 from fhbuild.formatting import last_line
 from fhbuild.sandbox.init import own_ids
-from fhbuild.sandbox.init.kernel import NEW_MOUNT, NEW_USER, call, read
+from fhbuild.sandbox.init.kernel import call, read
 from fhbuild.sandbox.init.mounts import MS_PRIVATE, MS_REC
 from fhbuild.store.files import remove_tree
 
@@ -93,7 +93,7 @@ def enter_user_namespace() -> None:
     script = f"read _ && {_map_command('uid', os.geteuid())} && {_map_command('gid', os.getegid())}"
     with subprocess.Popen(["sh", "-c", script], stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as mapper:
         try:
-            call("unshare", NEW_USER | NEW_MOUNT)
+            call("unshare", os.CLONE_NEWUSER | os.CLONE_NEWNS)
             call("mount", None, "/", None, MS_REC | MS_PRIVATE, None)
         except OSError as error:
             raise no_sandbox(error) from None

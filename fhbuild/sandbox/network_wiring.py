@@ -23,7 +23,6 @@ from fhbuild.sandbox.network import GATEWAY, ONLY_LINK, Link, Ports, Uplink
 Host = tuple[int, Sequence[Link]]
 """A descriptor of a network namespace, and the interfaces that it is to have."""
 
-_NEW_USER, _NEW_NET = 1 << 28, 1 << 30
 _NS_GET_USERNS, _SO_ATTACH_FILTER, _ETH_P_IP = 0xB701, 26, 0x0800
 _LOOPBACK_INDEX = 1
 _LISTENER_PORT = 1
@@ -45,8 +44,6 @@ _ATTEMPTS_FILTER = (
     (0x06, 0, 0, 0),  # Leave.
 )
 
-_libc = ctypes.CDLL(None, use_errno=True)
-
 
 async def connect(namespace: int, ports: Ports) -> Uplink:
     """Wire a sandbox, given its network namespace. A fork does it, as joining a user namespace cannot be undone."""
@@ -55,7 +52,7 @@ async def connect(namespace: int, ports: Ports) -> Uplink:
         with far:
             if not (child := os.fork()):
                 try:
-                    _check(_libc.setns(fcntl.ioctl(namespace, _NS_GET_USERNS), _NEW_USER))
+                    os.setns(fcntl.ioctl(namespace, _NS_GET_USERNS), os.CLONE_NEWUSER)
                     wire(far, [(namespace, [ONLY_LINK])], ports)
                 except OSError as error:
                     far.send(str(error).encode())
@@ -76,19 +73,14 @@ def wire(channel: socket.socket, hosts: Sequence[Host], ports: Ports) -> None:
 
 
 async def _wire(hosts: Sequence[Host], ports: Ports) -> Uplink:
-    _check(_libc.unshare(_NEW_NET))
+    os.unshare(os.CLONE_NEWNET)
     await _lay_segments(hosts)
     uplink = await _open_gateway(ports)
     for namespace, links in hosts:
-        _check(_libc.setns(namespace, _NEW_NET))
+        os.setns(namespace, os.CLONE_NEWNET)
         await _bring_up(links)
         uplink.listeners.extend(socket.create_server(tuple(each), backlog=_BACKLOG) for each in ports.lent)
     return uplink
-
-
-def _check(result: int) -> None:
-    if result:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
 async def _lay_segments(hosts: Sequence[Host]) -> None:

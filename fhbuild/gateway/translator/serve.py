@@ -3,7 +3,6 @@
 Its arguments are two descriptors: the socket on which it serves, and a line to the gateway, whose closing ends it.
 """
 
-import ctypes
 import fcntl
 import importlib
 import os
@@ -13,19 +12,19 @@ import sys
 import threading
 
 NO_NAMESPACE = 77
-_NEW_NETWORK, _NEW_USER = 0x40000000, 0x10000000
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 
 
 def _leave_the_network() -> socket.socket:
     """Enter a network that has only loopback, and return a listener there."""
-    unshare = ctypes.CDLL(None).unshare
-    if unshare(_NEW_NETWORK) and unshare(_NEW_USER | _NEW_NETWORK):
-        sys.exit(NO_NAMESPACE)
     try:
+        try:
+            os.unshare(os.CLONE_NEWNET)
+        except PermissionError:
+            os.unshare(os.CLONE_NEWUSER | os.CLONE_NEWNET)
         with socket.socket() as control:
             fcntl.ioctl(control, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
-    except PermissionError:
+    except OSError:
         sys.exit(NO_NAMESPACE)
     return socket.create_server(("127.0.0.1", 0))
 

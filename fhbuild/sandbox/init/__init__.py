@@ -14,7 +14,7 @@ import marshal
 import os
 import sys
 
-from .kernel import NEW_IPC, NEW_NET, NEW_PID, NEW_USER, NEW_UTS, call, libc, read, reply, write
+from .kernel import call, libc, read, reply, write
 from .mounts import Mounts, enter_root
 from .room import RoomInit
 
@@ -81,7 +81,8 @@ def unshare_with_all_ids(flags: int) -> None:
 
 def enter_namespaces(plan: SandboxPlan) -> None:
     unshare = unshare_with_all_ids if plan.capabilities else unshare_with_one_id
-    unshare(NEW_USER | NEW_PID | NEW_IPC | NEW_UTS | (0 if plan.has_network else NEW_NET))
+    network = 0 if plan.has_network else os.CLONE_NEWNET
+    unshare(os.CLONE_NEWUSER | os.CLONE_NEWPID | os.CLONE_NEWIPC | os.CLONE_NEWUTS | network)
     if CAP_SYS_ADMIN not in plan.capabilities:  # In a user namespace of its own, a process would have it again.
         write("/proc/sys/user/max_user_namespaces", "0")
     sockets.sethostname(HOSTNAME)
@@ -125,7 +126,7 @@ def keep(plan: SandboxPlan, rooms: list[RoomPlan], network: list[int]) -> None:
     (descriptor, mounts, cgroup_files, memory, processes), *inner = rooms
     if inner and not os.fork():
         os.close(descriptor)
-        call("unshare", NEW_PID)
+        call("unshare", os.CLONE_NEWPID)
         if not os.fork():
             keep(plan, inner, network)
         os._exit(0)

@@ -1,4 +1,4 @@
-"""The system calls that Python lacks, and the messages that leave a sandbox."""
+"""System calls whose errors name them, and the messages that leave a sandbox."""
 
 import _signal as signals  # type: ignore[import-not-found]
 import _socket as sockets
@@ -6,8 +6,6 @@ import ctypes
 import marshal
 import os
 import sys
-
-NEW_MOUNT, NEW_UTS, NEW_IPC, NEW_USER, NEW_PID, NEW_NET = 1 << 17, 1 << 26, 1 << 27, 1 << 28, 1 << 29, 1 << 30
 
 libc = ctypes.CDLL(None, use_errno=True)
 

@@ -3,7 +3,7 @@
 import ctypes
 import os
 
-from .kernel import NEW_MOUNT, call, libc, write
+from .kernel import call, libc, write
 
 Mounts = list[tuple[str | None, str, bool]]
 """The source (None for an empty folder in memory), the target, and whether it is writable."""
@@ -92,7 +92,7 @@ def mount_kernel_files(has_users: bool) -> None:
 
 
 def enter_root(root: str, links: list[str], movable: list[str], mounts: Mounts, memory: int, has_users: bool) -> None:
-    call("unshare", NEW_MOUNT)
+    call("unshare", os.CLONE_NEWNS)
     call("mount", None, "/", None, MS_REC | MS_PRIVATE, None)
     clones = [clone_mount(source) if source else None for source, _, _ in mounts]
     pin(root)

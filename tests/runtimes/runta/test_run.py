@@ -9,7 +9,12 @@ import pytest
 from tests.provider import KEY
 from tests.runtimes.runta_standin.faults import Faults
 
-WITHOUT_LINUX = "import os; del os.O_PATH, os.pipe2, os.sched_getaffinity, os.memfd_create, os.getxattr"
+WITHOUT_LINUX = """import os
+del os.O_PATH, os.pipe2, os.sched_getaffinity, os.memfd_create, os.getxattr, os.unshare, os.setns
+for name in [name for name in vars(os) if name.startswith("CLONE_")]:
+    delattr(os, name)
+os.process_cpu_count = os.cpu_count
+"""
 
 
 def test_a_run_gets_through_every_passing_fault_at_once(tenancy):
