@@ -2,10 +2,12 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 NOT_RECORDED = "Not recorded"
 _QUOTE_LENGTH = 300
+_MAX_NAMES = 4
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # What a terminal obeys or XML forbids, and the marks that reverse the direction of the text around them.
@@ -42,6 +44,26 @@ def last_line(output: str) -> str:
 def joined(*parts: object) -> str:
     """The parts that are neither empty nor false, with dots between them."""
     return " · ".join([str(part) for part in parts if part])
+
+
+def listed(names: list[str]) -> str:
+    """The first few, and how many more there are."""
+    more = f" and {len(names) - _MAX_NAMES} more" if len(names) > _MAX_NAMES else ""
+    return ", ".join(names[:_MAX_NAMES]) + more
+
+
+def needing_docker(causes: Mapping[str, str]) -> str:
+    """From the cause for each task that its runtime refuses."""
+    names: dict[str, list[str]] = {}
+    for name, cause in causes.items():
+        names.setdefault(cause, []).append(name)
+    reasons = (
+        f"{listed(tasks)} needs Docker, since {cause}"
+        if len(tasks) == 1
+        else f"{listed(tasks)} need Docker, each since {cause}"
+        for cause, tasks in names.items()
+    )
+    return f"{'; '.join(reasons)}; add runtime=docker"
 
 
 def plural(count: int, noun: str) -> str:

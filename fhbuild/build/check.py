@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fhbuild.build.session import Invocation, Session
-from fhbuild.build.staleness import listed
 from fhbuild.build.summary import conclude
 from fhbuild.errors import FhbuildError
 from fhbuild.evidence.files import read_ends
 from fhbuild.evidence.ledger import read_refused_hosts
-from fhbuild.formatting import plural, printable, shown
+from fhbuild.formatting import listed, plural, printable, shown
 from fhbuild.records.convert import json_line
 from fhbuild.records.ledger import EGRESS_LOG
 from fhbuild.records.manifest import Manifest

@@ -19,6 +19,7 @@ from fhbuild.store.files import remove_tree
 
 Task = dict[str, Any]
 Action = Callable[[], object]
+_UNSCORED = {"checkpoint", "preflight", "trials", "check"}
 
 
 class FailedTask(TaskFailed):  # type: ignore[misc]
@@ -78,7 +79,8 @@ def trial_tasks(
         )
     yield task(checkpoints, after=[validate, *builds])
     yield task(opened, partial(prepare.open_runs, session, needed), after=[checkpoints])
-    yield task(images, partial(prepare.prepare_tasks, session) if will_launch else None, after=[opened])
+    make_images = partial(prepare.prepare_tasks, session, will_score=not set(targets) <= _UNSCORED)
+    yield task(images, make_images if will_launch else None, after=[opened])
     is_asked_for = "preflight" in targets
     needs_probe = is_asked_for or any(trial.is_paid for trial in session.agenda.to_launch)
     probe = lazily("fhbuild.build.preflight:preflight", session, is_asked_for)

@@ -9,8 +9,8 @@ from attrs import frozen
 
 from fhbuild.build.prepare import closed_network
 from fhbuild.build.session import Invocation, Session
-from fhbuild.build.staleness import WHY, listed, needing_docker
-from fhbuild.formatting import dollars, duration, plural, printable, shown
+from fhbuild.build.staleness import WHY
+from fhbuild.formatting import dollars, duration, listed, needing_docker, plural, printable, shown
 from fhbuild.records.convert import json_line
 from fhbuild.records.tries import COMPLETION, Completion
 from fhbuild.records.variant import Variant
@@ -51,18 +51,18 @@ def plans(session: Session) -> list[Plan]:
 def _plan(session: Session, variant: Variant) -> Plan:
     agenda = session.agenda
     counts, launches = Counter(agenda.states[variant].values()), agenda.launches_of(variant)
-    regrades, refused = len(agenda.regrades_of(variant)), [each for each in agenda.refused if each.variant == variant]
+    regrades, refused = len(agenda.regrades_of(variant)), sum(trial.variant == variant for trial in agenda.refused)
     stages = [stage for stage in WHY if stage != "checkpoint" or any(counts[state] for state in TO_RUN)]
     return Plan(
         variant_id=variant.id,
         folder=shown(variant.folder),
         trials_to_run=len(launches),
         trials_to_regrade=regrades,
-        trials_reused=counts.total() - len(launches) - len(refused) - regrades - counts["pending"],
+        trials_reused=counts.total() - len(launches) - refused - regrades - counts["pending"],
         trials_running=counts["pending"],
         stale={stage: reasons for stage in stages if (reasons := WHY[stage](session, variant))},
         estimate=session.scheduler.estimate(launches),
-        refused={trial.task.id: agenda.refused[trial] for trial in refused},
+        refused=agenda.refused_tasks(variant),
         older_tries=_older_tries(session, variant),
         power=resolve_name("fhbuild.compare.power:power_of")(variant) if variant.settings.control else None,
     )

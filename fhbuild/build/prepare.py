@@ -9,9 +9,9 @@ from pkgutil import resolve_name
 
 from fhbuild import __version__
 from fhbuild.build.session import Session
-from fhbuild.build.staleness import listed, nearest_run, needing_docker, why_checkpoint, why_trials
+from fhbuild.build.staleness import nearest_run, why_checkpoint, why_trials
 from fhbuild.errors import ConfigError
-from fhbuild.formatting import plural
+from fhbuild.formatting import listed, needing_docker, plural
 from fhbuild.harness import harness_config_of
 from fhbuild.records.identity import checkpoint_key, conditions_key, work_conditions_key
 from fhbuild.records.manifest import Manifest
@@ -46,8 +46,8 @@ def validate(session: Session, manifests: Mapping[Variant, Manifest], *, will_la
         check_named_secrets(manifest)
         if not (will_launch and session.agenda.needs_no_model(variant)):
             _check_key(manifest, session.runtimes.of(variant))
-    if will_launch and (refused := session.agenda.refused):
-        _leave_out(session, {trial.task.id: cause for trial, cause in refused.items()})
+    if will_launch and (refused := session.agenda.refused_tasks()):
+        _leave_out(session, refused)
     if will_launch and manifests and not session.settings.until:  # It may well end sooner.
         _check_budget(session)
     secret_names = {
@@ -124,15 +124,15 @@ def build_checkpoint(session: Session, variant: Variant, manifest: Manifest) -> 
             runtime.build_checkpoint(manifest, secret_of(manifest), log)
 
 
-def prepare_tasks(session: Session) -> None:
+def prepare_tasks(session: Session, *, will_score: bool) -> None:
     """Make what the tasks run on, such as their images."""
     for variant in session.variants:
         trials = (*session.agenda.launches_of(variant), *session.agenda.regrades_of(variant))
         tasks = list(dict.fromkeys(trial.task for trial in trials))
         if tasks and variant.manifest:
             session.runtimes.of(variant).prepare_tasks(variant.manifest, tasks, session.display.say)
-    if session.agenda.to_launch:  # The first worker is still starting, so this costs less now than after the trials.
-        for module in _NEEDED_AFTER_TRIALS:
+    if will_score and session.agenda.to_launch:
+        for module in _NEEDED_AFTER_TRIALS:  # Now, while the first worker is still starting.
             resolve_name(module)
 
 

@@ -7,8 +7,8 @@ from attrs import evolve
 
 from fhbuild.build import prepare
 from fhbuild.build.session import Invocation
-from fhbuild.build.staleness import listed
 from fhbuild.errors import ConfigError
+from fhbuild.formatting import listed
 from fhbuild.records.manifest import Manifest, Provider
 from fhbuild.records.tries import Orders
 from fhbuild.runtimes.pool import secrets_of

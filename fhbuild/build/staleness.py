@@ -1,10 +1,10 @@
 """Why each stage of a variant would run. `plan`, `doit list -s` and `doit info` all say what this does."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 
 from fhbuild.build.session import Session
-from fhbuild.formatting import plural
+from fhbuild.formatting import listed, plural
 from fhbuild.records.diff import changes
 from fhbuild.records.identity import checkpoint_inputs, checkpoint_key, conditions
 from fhbuild.records.manifest import Manifest, Source, TaskRef
@@ -13,27 +13,7 @@ from fhbuild.schedule.trials import PlannedTrial
 from fhbuild.store.runs import read_manifest, stored_runs
 from fhbuild.store.source_changes import changed_files
 
-MAX_NAMES = 4
 RECENT_RUNS = 12
-
-
-def listed(names: list[str]) -> str:
-    more = f" and {len(names) - MAX_NAMES} more" if len(names) > MAX_NAMES else ""
-    return ", ".join(names[:MAX_NAMES]) + more
-
-
-def needing_docker(causes: Mapping[str, str]) -> str:
-    """From the cause for each task that its runtime refuses."""
-    names: dict[str, list[str]] = {}
-    for name, cause in causes.items():
-        names.setdefault(cause, []).append(name)
-    reasons = (
-        f"{listed(tasks)} needs Docker, since {cause}"
-        if len(tasks) == 1
-        else f"{listed(tasks)} need Docker, each since {cause}"
-        for cause, tasks in names.items()
-    )
-    return f"{'; '.join(reasons)}; add runtime=docker"
 
 
 def _changed(before: object, after: object) -> str | None:

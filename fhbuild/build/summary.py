@@ -5,9 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fhbuild.build.session import Session
-from fhbuild.build.staleness import needing_docker
 from fhbuild.errors import FhbuildError
-from fhbuild.formatting import dollars, joined, plural, shown
+from fhbuild.formatting import dollars, joined, needing_docker, plural, shown
 from fhbuild.records.identity import checkpoint_key
 from fhbuild.report.history import Score
 from fhbuild.store.scores import audit_lines
@@ -65,10 +64,9 @@ def conclude(session: Session) -> None:
     elif left:
         counts = Counter("invalid" if trial.folder.is_dir() else "missing" for trial in left)
         facts = " and ".join(f"{count} {state}" for state, count in counts.items())
-        scheduler, refused = session.scheduler, session.agenda.refused
-        if len(left) == len(refused):
-            causes_by_task = {trial.task.id: cause for trial, cause in refused.items()}
-            raise FhbuildError(f"of {plural(planned, 'trial')}, {facts}: {needing_docker(causes_by_task)}")
+        scheduler, agenda = session.scheduler, session.agenda
+        if len(left) == len(agenda.refused):
+            raise FhbuildError(f"of {plural(planned, 'trial')}, {facts}: {needing_docker(agenda.refused_tasks())}")
         causes = (
             f"{each.task.id}: {scheduler.causes[each]} (see {shown(each.folder)})"
             for each in left

@@ -63,6 +63,10 @@ class Agenda:
         }
         return {trial: cause for trial in wanted if (cause := causes[trial.manifest.runtime.kind, trial.task])}
 
+    def refused_tasks(self, variant: Variant | None = None) -> dict[str, str]:
+        """The cause for each task id, in one variant or in all."""
+        return {trial.task.id: cause for trial, cause in self.refused.items() if variant in (None, trial.variant)}
+
     @cached_property
     def _untried(self) -> list[PlannedTrial]:
         """One for each trial that needs a new try, however many variants share it."""

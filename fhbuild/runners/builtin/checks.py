@@ -2,6 +2,7 @@
 
 from fhbuild.checkpoint import mirrors, variables
 from fhbuild.errors import ConfigError
+from fhbuild.formatting import needing_docker
 from fhbuild.records.manifest import Manifest
 from fhbuild.records.task import Task
 from fhbuild.runners.builtin.collect import artifacts_of
@@ -16,7 +17,7 @@ OWN_AGENTS = ("oracle", "nop")
 def check_task(task: Task, manifest: Manifest) -> None:
     """Refuse now whatever would stop a trial of it, perhaps after the agent was paid for."""
     if cause := docker_cause(task):
-        raise ConfigError(f"{task.id} needs Docker, since {cause}; add runtime=docker")
+        raise ConfigError(needing_docker({task.id: cause}))
     recipes = recipes_of(task, manifest)
     read_text(task.folder / "instruction.md")
     if not (task.has_separate_verifier and recipes[-1].has_image):
