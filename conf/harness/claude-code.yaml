@@ -1,6 +1,6 @@
 name: claude-code
 version: "2.1.358"
-toolchain: {node: "24"}
+toolchain: {node: "26"}
 install: npm install --global @anthropic-ai/claude-code@${harness.version}
 env:
   ANTHROPIC_BASE_URL: $FH_MESSAGES_BASE_URL

@@ -1,6 +1,6 @@
 name: codex
 version: "0.177.4"
-toolchain: {node: "24"}
+toolchain: {node: "24"} # It only starts a native program, and an edit would have every stored trial paid for again.
 install: npm install --global @openai/codex@${harness.version}
 # Web search would run at the provider, past the egress policy.
 run: >-

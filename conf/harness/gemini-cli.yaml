@@ -1,6 +1,6 @@
 name: gemini-cli
 version: "0.72.0"
-toolchain: {node: "24"}
+toolchain: {node: "26"}
 install: npm install --global @google/gemini-cli@${harness.version}
 env:
   GOOGLE_GEMINI_BASE_URL: $FH_MESSAGES_BASE_URL

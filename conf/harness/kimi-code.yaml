@@ -1,6 +1,6 @@
 name: kimi-code
 version: "2.11.1"
-toolchain: {node: "24"}
+toolchain: {node: "26"}
 install: npm install --global @moonshot-ai/kimi-code@${harness.version}
 # The window, capabilities and effort are those of Harbor's example for Kimi K3.
 env:

@@ -1,6 +1,6 @@
 name: opencode
 version: "1.19.5"
-toolchain: {node: "24"}
+toolchain: {node: "26"}
 # It lists only the models of the providers that have a key.
 install: |
   npm install --global opencode-ai@${harness.version}

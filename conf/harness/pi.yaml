@@ -1,6 +1,6 @@
 name: pi
 version: "1.11.0"
-toolchain: {node: "24"}
+toolchain: {node: "26"}
 install: npm install --global @earendil-works/pi-coding-agent@${harness.version}
 env: {PI_API: openai-completions, PI_OFFLINE: "1"} # or openai-responses
 # The model is described by Pi's own catalogue: its window, output cap, reasoning, images and cache hints.

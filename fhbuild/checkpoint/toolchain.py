@@ -17,6 +17,7 @@ SHIELD = ".shield"
 PORTABLE = "portable"
 """The folder, in a checkpoint that borrows the host's Python, of the same install with a Python of its own."""
 ANY_PYTHON = "3"
+# These two are in no id, so a new value would change the conditions of stored trials under their old keys.
 DEFAULT_PYTHON = "3.12"
 DEFAULT_NODE = "24"
 _VERSION = re.compile(r"\d+(\.\d+){0,2}")
@@ -77,10 +78,7 @@ def check(manifest: Manifest) -> None:
     harness, topology = manifest.harness, manifest.topology
     toolchain = toolchain_of(harness)
     commands = " ".join(filter(None, (harness.run, topology.start, topology.health_check)))
-    for name, version, example in (
-        ("python", toolchain.python, DEFAULT_PYTHON),
-        ("node", toolchain.node, DEFAULT_NODE),
-    ):
+    for name, version, example in (("python", toolchain.python, "3.15"), ("node", toolchain.node, "26")):
         if version and not _VERSION.fullmatch(version):
             raise ConfigError(f'harness.toolchain.{name} is {version!r}; give a version such as "{example}"')
         if not version and f"FH_{name.upper()}" in commands:

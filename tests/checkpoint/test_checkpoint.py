@@ -190,8 +190,8 @@ def test_toolchains_come_from_conda_forge_and_hide_nothing(project):
     project.write("agent/cli.js", "#!/usr/bin/env node\nconsole.log(process.execPath)")
     project.write("agent/acme.py", "import ssl, sys\ndef main(): print(sys.version_info[:2], sys.prefix)")
     project.write("agent/pyproject.toml", "[project]\nname = 'acme'\nversion = '1'\nscripts = {acme = 'acme:main'}")
-    write_harness(project, source="agent", toolchain={"python": "3.12"}, install="pip install . && npm install -g .")
-    uses = 'test "$(acme) $(acme-js)" = "(3, 12) /opt/fh/python /opt/fh/node/libexec/node"'
+    write_harness(project, source="agent", toolchain={"python": "3.15"}, install="pip install . && npm install -g .")
+    uses = 'test "$(acme) $(acme-js)" = "(3, 15) /opt/fh/python /opt/fh/node/libexec/node"'
     child = 'require("child_process").execSync("printenv NODE_OPTIONS").toString().trim()'
     shielded = f"""test "$($FH_NODE -p '{child}')" = --require=/missing.js"""
     hostile = '[environment.env]\nNODE_OPTIONS = "--require=/missing.js"\nPYTHONHOME = "/nowhere"'

@@ -93,7 +93,7 @@ class Node:
         runners.install(manifest, runtime.state / "runners.log")  # They are a machine's, not a checkpoint's.
         runtime.check(manifest, secrets.provider_key)
         if not runtime.has_checkpoint(manifest):
-            raise SetupError("the harness borrows a Python that this node lacks; pin harness.toolchain.python, as 3.12")
+            raise SetupError("the harness borrows a Python that this node lacks; pin harness.toolchain.python, as 3.15")
         runtime.warm_up([name] if (name := manifest.provider.secret_name) else [])
         runtime.launch(evolve(spec, manifest=manifest), orders, secrets)
 

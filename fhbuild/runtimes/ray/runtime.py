@@ -50,7 +50,7 @@ class RayRuntime:
         with self._connecting:
             if self._connected is None:
                 if find_spec("ray") is None:
-                    raise ConfigError('executor=ray needs Ray; in a clone of fhbuild, run pip install ".[ray]"')
+                    raise ConfigError('executor=ray needs Ray; in a clone, on Python 3.14, run pip install ".[ray]"')
                 from fhbuild.runtimes.ray.cluster import Cluster
 
                 self._connected = Cluster(self._address, type(self._inner))
