@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ from fhbuild.store.files import log_tail, remove_tree, write_json
 from fhbuild.store.locks import lock
 
 _PACKAGES = {"harbor": "harbor", "pier": "datacurve-pier"}
-_PYTHONS = ("3.12", "3.13")
+_PYTHONS = ("3.14", "3.13", "3.12")
+"""LiteLLM, which the runners need too, refuses 3.15. The first is fetched if the machine has none of these."""
 _RECEIPT = "installed.json"
 _IS_SUITABLE = "import ensurepip, sys; sys.exit('%d.%d' % sys.version_info[:2] not in sys.argv)"
 _INHERITED = ("PATH", "HOME", "LANG", "TMPDIR", "XDG_RUNTIME_DIR", "DOCKER_", "SSL_CERT_", "REQUESTS_CA_BUNDLE")
@@ -78,7 +79,7 @@ def install(manifest: Manifest, log: Path) -> dict[str, Any]:
             f"{_PACKAGES[runner]}=={version(runner, manifest)}",
             Path(__file__).with_name(f"{home.name}.txt"),
             log,
-            # Python 3.13 refuses Runta's CA, which has no Authority Key Identifier.
+            # From 3.13 on, Python refuses Runta's CA, which has no Authority Key Identifier.
             pythons=("3.12",) if manifest.runtime.kind == "runta" else _PYTHONS,
             warm_up=[*command(runner, manifest)[1:], "--version"],
             fix=f"check runtime.{runner}_version and pip's settings",
@@ -93,7 +94,7 @@ def pinned_environment(
     constraints: Path,
     log: Path,
     *,
-    pythons: Collection[str] = _PYTHONS,
+    pythons: Sequence[str] = _PYTHONS,
     warm_up: Sequence[str] = ("-c", ""),
     fix: str = "check pip's settings",
 ) -> Path:
@@ -121,13 +122,13 @@ def pinned_environment(
     return interpreter
 
 
-def _interpreter(pythons: Collection[str], home: Path, log: Path) -> str:
+def _interpreter(pythons: Sequence[str], home: Path, log: Path) -> str:
     for found in filter(None, (sys.executable, *(shutil.which(f"python{each}") for each in pythons))):
         if subprocess.run([found, "-c", _IS_SUITABLE, *pythons], capture_output=True, check=False).returncode == 0:
             return found
     from fhbuild.checkpoint import conda  # Slow to import, and seldom needed.
 
-    conda.create(["python=3.12", "pip"], home / "python", log)
+    conda.create([f"python={pythons[0]}", "pip"], home / "python", log)
     return str(home / "python/bin/python")
 
 

@@ -56,7 +56,7 @@ class Upstream(Protocol):
 
 
 def _tls_settings() -> ssl.SSLContext:
-    """Python 3.13's strict check rejects an authority with no key identifier, such as Runta's; 3.12 accepts it."""
+    """Without Python's strict check, which rejects an authority with no key identifier, such as Runta's."""
     context = ssl.create_default_context()
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context

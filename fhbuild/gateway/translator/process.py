@@ -36,7 +36,6 @@ def install() -> Path:
         f"litellm[proxy]=={VERSION}",
         _HERE / f"{_NAME}.txt",
         log,
-        pythons=("3.11", "3.12", "3.13"),
         warm_up=("-I", "-c", "import litellm.proxy.proxy_server"),
     )
 

@@ -12,7 +12,7 @@ apt_install() {
 }
 
 is_recent() {
-    "$1" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
+    "$1" -c 'import sys; sys.exit(sys.version_info < (3, 14))' 2>/dev/null
 }
 
 has_requirements() {
@@ -21,15 +21,12 @@ sys.exit(any(m.version(line.split("==")[0]) != line.split("==")[1].strip() for l
 ' <code/requirements.txt 2>/dev/null
 }
 
+# uv downloads Python only if the image lacks it. 3.14 is the latest that the translator runs on.
 make_environment() {
     python3 -c 'import ensurepip' 2>/dev/null || apt_install python3 python3-venv
-    if is_recent python3; then
-        python3 -m venv --clear venv
-    else
-        python3 -m venv --clear uv
-        uv/bin/pip install uv
-        UV_NATIVE_TLS=1 uv/bin/uv venv --clear --seed --python 3.12 venv
-    fi
+    python3 -m venv --clear uv
+    uv/bin/pip install 'uv>=0.14'
+    uv/bin/uv venv --system-certs --clear --seed --python 3.14 venv
     venv/bin/pip install --requirement code/requirements.txt
 }
 

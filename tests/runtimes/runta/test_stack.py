@@ -29,12 +29,14 @@ PROXY_CERTIFICATE = "usr/local/share/ca-certificates/runta-egress.crt"
 
 
 @pytest.mark.packaging
-def test_a_runtime_with_a_bare_python_gets_the_workers_pinned_packages(tenancy):
+def test_a_runtime_with_an_older_python_gets_a_new_one_and_the_workers_pinned_packages(tenancy):
     runta = tenancy.runta
     runta.shares_network = True
-    write_program(runta.image / "own/bin/python3", f'exec {sys.base_prefix}/bin/python3 -S "$@"')
+    write_program(runta.image / "own/bin/python3", 'exec /usr/bin/python3 "$@"')
+    write_program(runta.image / "own/bin/python3.14", f'exec {sys.base_prefix}/bin/python3.14 "$@"')
+    (runta.image / "own/etc/profile.d/uv.sh").write_text("export UV_PYTHON_DOWNLOADS=never\n")
     words = [*tiny.set_up(tenancy.project, 1), *runta.overrides, "runtime.keep_build_runtime=true"]
-    tenancy.project.run("report", *words, "harness.toolchain.python='3.12'", env=runta.env)
+    tenancy.project.run("report", *words, "harness.toolchain.python='3.15'", env=runta.env)
     assert tenancy.project.candidate()["successful"] == 1
     installed = runta.shell(*runta.live(), "/work/fhbuild/venv/bin/pip freeze").stdout.lower().split()
     here = subprocess.check_output([sys.executable, "-m", "pip", "freeze"], text=True).lower().split()
@@ -121,7 +123,7 @@ def serve_warm_up(tenancy):
 
 
 @pytest.mark.docker
-def test_a_trial_runs_under_real_harbor_in_a_warmed_up_checkpoint(with_docker, registry, tmp_path):
+def test_a_trial_runs_under_real_harbor_in_a_warmed_up_checkpoint(with_docker, registry, tmp_path, monkeypatch):
     tenancy, runta, project = with_docker, with_docker.runta, with_docker.project
     image = f"127.0.0.2:{registry.server_port}/task"
     runta.route(f"http://{image}")
@@ -137,8 +139,11 @@ def test_a_trial_runs_under_real_harbor_in_a_warmed_up_checkpoint(with_docker, r
 
     # The runtimes have no way to a package index, so Harbor is installed here and is part of their image.
     manifest = load(tenancy.words, project.folder)[0].manifest
-    runners.install(manifest, tmp_path / "runners.log")
-    python = runners.python("harbor", manifest)
+    with monkeypatch.context() as patch:  # The usual cache has Harbor on a later Python than Runta's.
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+        runners.install(manifest, tmp_path / "runners.log")
+        python = runners.python("harbor", manifest)
+    assert python.resolve().name == "python3.12"
     harbor, interpreter = python.parents[2], python.resolve().parents[1]
     runta.lent |= {str(interpreter): interpreter, f"/root/.cache/fhbuild/runners/{harbor.name}": harbor}
 

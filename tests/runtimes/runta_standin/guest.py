@@ -60,7 +60,7 @@ def make_image(disk):
     for name in ("bin", "sbin", "lib", "lib64"):
         (disk / name).symlink_to(f"usr/{name}")
     (disk / "own/etc/profile.d/path.sh").write_text("PATH=/own/bin:$PATH\n")
-    write_program(disk / "own/bin/python3", 'exec /opt/python/bin/python3 "$@"')
+    write_program(disk / "own/bin/python3", 'exec /opt/tested/bin/python3 "$@"')
     write_program(disk / "own/bin/npm", """[ "$2" = get ] && echo https://npm.mirror.test/ || echo {}""")
     write_program(disk / "opt/runta/runta-runc", "echo 'the injected init hangs' >&2; exit 1")
 
@@ -78,7 +78,7 @@ class Guest:
     def __init__(self, disk, lent, ports, shares_network):
         """`lent` maps paths inside to the host's folders. `listeners` are open inside, at `ports`."""
         self.disk = disk
-        lent = {"/usr": "/usr", "/etc": "/etc", "/opt/python": sys.prefix, **lent}
+        lent = {"/usr": "/usr", "/etc": "/etc", "/opt/tested": sys.prefix, **lent}
         if not Path(sys.base_prefix).is_relative_to("/usr"):
             lent[sys.base_prefix] = sys.base_prefix
         self._namespaces = ["--mount", "--pid", *([] if shares_network else ["--net"])]
