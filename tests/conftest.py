@@ -9,6 +9,7 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Else each of thousands of commands would compile fhbuild anew.
 
 ROOT = Path(__file__).resolve().parent.parent
 BIN = Path(sys.executable).parent

@@ -117,7 +117,8 @@ def nobodys_project(home, subordinate_ids=SUBORDINATE_IDS):
     """For root. Python and this checkout may lie in folders that only root can enter, so those are opened."""
     (home / "subids").write_text(subordinate_ids)
     setup = [f"mount --bind {home}/subids /etc/{name}" for name in ("subuid", "subgid")]
-    needed = sorted({Path(sys.base_prefix).resolve(), Path(sys.prefix).resolve(), ROOT})
+    pythons = (Path(sys.base_prefix), Path(sys.prefix))  # pyenv's may be a link, which a venv goes through.
+    needed = sorted({*pythons, *(path.resolve() for path in pythons), ROOT})
     closed = {path: [each for each in path.parents if not each.stat().st_mode & 0o001] for path in needed}
     for index, path in enumerate(path for path in needed if closed[path]):
         setup.insert(0, f"mkdir -p {home}/kept/{index}; mount --bind {path} {home}/kept/{index}")
