@@ -61,12 +61,12 @@ rmdir artifacts; ln -s {home} artifacts; echo kept >agent/own; chmod 0 agent/own
 """
 SHARED_MEMORY = """
 import ctypes, os, sys, time
+libc = ctypes.CDLL(None)
 if sys.argv[1] == "memfd":
-    held = os.memfd_create("held")
+    held = libc.memfd_create(b"held", 0)  # conda-forge's Python has no os.memfd_create.
     for _ in range(200):
         os.write(held, bytes(1 << 20))
 else:
-    libc = ctypes.CDLL(None)
     libc.shmat.restype = ctypes.c_void_p
     for _ in range(20):
         address = libc.shmat(libc.shmget(0, 10 << 20, 0o600), None, 0)
@@ -183,6 +183,7 @@ def test_the_verifier_has_the_agents_home_only_where_it_would_under_harbor(run, 
 @pytest.mark.parametrize("name", ["shm", "memfd", "segments"])
 def test_shared_memory_counts_against_the_cap(run, name):
     assert run[0][name].reward == 0
+    assert "Traceback" not in (run[0][name].folder / "agent/harness.log").read_text()
 
 
 @pytest.mark.parametrize("name", OVER_THE_DISK_CAP)

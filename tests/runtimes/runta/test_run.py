@@ -10,8 +10,8 @@ from tests.provider import KEY
 from tests.runtimes.runta_standin.faults import Faults
 
 WITHOUT_LINUX = """import os
-del os.O_PATH, os.pipe2, os.sched_getaffinity, os.memfd_create, os.getxattr, os.unshare, os.setns
-for name in [name for name in vars(os) if name.startswith("CLONE_")]:
+linux = ("O_PATH", "pipe2", "sched_getaffinity", "memfd_create", "getxattr", "unshare", "setns", "CLONE_")
+for name in [name for name in vars(os) if name.startswith(linux)]:
     delattr(os, name)
 os.process_cpu_count = os.cpu_count
 """
