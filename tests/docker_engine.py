@@ -7,7 +7,6 @@ with Engine() as engine:
         project.run("report", *engine.overrides, *provider.overrides, env=provider.env)
 """
 
-import ctypes
 import json
 import os
 import shutil
@@ -25,9 +24,14 @@ BASE_IMAGE = "local/base:1"
 """bash, coreutils, git, curl and python3."""
 BARE_IMAGE = "local/bare:1"
 """Neither Python nor Node."""
-_CLONE_NEWNET = 0x40000000
-# containerd writes under /run and /opt.
-_START = 'mount -t tmpfs tmpfs /run; mount -t tmpfs tmpfs /opt; ip link set lo up; exec dockerd "$@"'
+# containerd writes to /opt/containerd. The rest of /opt stays in view, as Python may be there.
+_START = """
+mount -t tmpfs tmpfs /run
+mkdir /run/opt; mount --bind /opt /run/opt; mount -t tmpfs tmpfs /opt
+find /run/opt -mindepth 1 -maxdepth 1 ! -name containerd -exec ln -s {} /opt \\;
+ip link set lo up
+exec dockerd "$@"
+"""
 
 
 class Engine:
@@ -111,8 +115,7 @@ class Engine:
 
 
 def _join(namespace):
-    if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), _CLONE_NEWNET):
-        raise OSError(ctypes.get_errno(), "setns failed")
+    os.setns(namespace, os.CLONE_NEWNET)
 
 
 @pytest.fixture(scope="session")
