@@ -37,8 +37,9 @@ def one_line(quote: object) -> str:
 
 
 def last_line(output: str) -> str:
-    """The last thing that a program said, which is usually why it failed."""
-    return output.strip().rpartition("\n")[2].strip() or "no output"
+    """The last thing that a program said, which is usually why it failed. Docker's closing hint is passed over."""
+    said = re.sub(r"\n(Run|See) 'docker [^\n]*$", "", output.strip())
+    return said.strip().rpartition("\n")[2].strip() or "no output"
 
 
 def joined(*parts: object) -> str:

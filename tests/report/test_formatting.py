@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fhbuild.formatting import duration, elapsed, inert, plural, printable
+from fhbuild.formatting import duration, elapsed, inert, last_line, plural, printable
 
 
 def test_plurals():
@@ -26,3 +26,8 @@ def test_printable_text_is_one_line_with_nothing_for_a_terminal_to_obey(text):
 
 def test_a_spreadsheet_gets_no_formula():
     assert list(map(inert, ["=1+1", "\t@x", "plain", True, -1.5])) == ["'=1+1", "' @x", "plain", "true", -1.5]
+
+
+def test_dockers_closing_hint_is_not_taken_for_the_cause():
+    said = "docker: bind source path does not exist: /opt/python\n\nRun 'docker run --help' for more information\n"
+    assert last_line(said) == "docker: bind source path does not exist: /opt/python"

@@ -27,8 +27,7 @@ def docker(*words: str, stdin: bytes = b"") -> str:
     except subprocess.TimeoutExpired:
         raise SetupError(f"`docker {words[0]}` gave no answer in {QUICK_SECONDS} s") from None
     if result.returncode:
-        said = result.stderr.decode(errors="replace").partition("\nRun 'docker ")[0]  # Newer clients end with a hint.
-        raise SetupError(f"`docker {words[0]}` failed: {last_line(said)}")
+        raise SetupError(f"`docker {words[0]}` failed: {last_line(result.stderr.decode(errors='replace'))}")
     return result.stdout.decode(errors="replace").strip()
 
 
