@@ -23,18 +23,9 @@ from fhbuild.store.tries import TRIAL
 
 _ABOUT_THE_COMMAND = ("format", "out")
 _FIGURES = (
-    *(
-        "status",
-        "success",
-        "reward",
-        "cost_usd",
-        "cost_first_cold_usd",
-        "observed_cost_usd",
-        "duration_seconds",
-        "turns",
-    ),
-    *("input_tokens", "cached_input_tokens", "cache_write_tokens", "output_tokens", "cache_hit_rate", "timeout_scope"),
-    *("error", "started_at", "rehearsal"),
+    *("status", "success", "reward", "cost_usd", "cost_first_cold_usd", "observed_cost_usd", "duration_seconds"),
+    *("turns", "input_tokens", "cached_input_tokens", "cache_write_tokens", "output_tokens", "cache_hit_rate"),
+    *("timeout_scope", "error", "started_at", "rehearsal"),
 )
 
 
