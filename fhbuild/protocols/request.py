@@ -1,6 +1,7 @@
 """What a model request asks for, and whether the gateway may pass it on."""
 
 import json
+import marshal
 import re
 from typing import Any, Literal
 
@@ -53,6 +54,8 @@ class ModelRequest:
 
         try:
             body = json.loads(raw, object_pairs_hook=remember, parse_constant=lambda name: None)
+            # Python reads deeper JSON than it can write again. This is the quickest way to stop at 2,000 levels.
+            marshal.dumps(body, 2)
         except ValueError, RecursionError:
             body = None
         if not isinstance(body, dict):
@@ -66,10 +69,6 @@ class ModelRequest:
     def tools(self) -> list[Json]:
         """Flat, with each tool's name and schema at its top level, whatever the protocol."""
         return flat_tools(tables(self.body.get("tools")) + tables(self.body.get("functions")))
-
-    def check(self, provider: Provider) -> None:
-        self.check_model(provider)
-        self.check_tools(provider)
 
     def check_model(self, provider: Provider) -> None:
         fallbacks = self.body.get("models") or [provider.wire_model]

@@ -107,6 +107,7 @@ def test_a_broken_stream_is_broken_for_the_harness_too(rig, provider):
         ({"raw": b'{"model": "gpt-9", "model": "kimi-k3"}'}, 400, "body"),
         ({"raw": b"[]"}, 400, "body"),
         ({"raw": b"[" * 100_000}, 400, "body"),
+        ({"raw": b'{"model": "kimi-k3", "user": %b}' % (b'{"a":' * 40_000 + b"1" + b"}" * 40_000)}, 400, "body"),
         ({"path": "/v1/files"}, 404, "path"),
         ({"path": "/v1/messages/count_tokens"}, 404, "path"),
         ({"path": "/v1/responses", "method": "GET"}, 404, "path"),
