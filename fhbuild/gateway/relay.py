@@ -137,7 +137,10 @@ class Relay:
                 try:
                     return await self._send(caller, asking, call, hides_usage=True)
                 except UsageOptionRejected:
-                    self._asks_for_usage = False
+                    response = await self._send(caller, request, call, hides_usage=False)
+                    if response.status < 300:  # Else the error may only have quoted the request.
+                        self._asks_for_usage = False
+                    return response
             return await self._send(caller, request, call, hides_usage=False)
         except Refusal as refusal:
             refused = evolve(call, outcome="refused", status=refusal.status, refusal=refusal.reason, error=str(refusal))

@@ -171,6 +171,15 @@ def test_a_provider_that_rejects_the_usage_option_is_asked_without_it(rig, provi
     assert (rig.aborts, rig.gateway.observations) == ([], [])
 
 
+def test_an_error_that_only_quotes_the_usage_option_does_not_end_the_asking(rig, provider):
+    provider.reply = lambda request: error_reply(400, message=f"bad role in {request.raw.decode()}")
+    assert rig.ask(stream=True)[0] == 400
+    provider.reply = None
+
+    assert rig.ask(stream=True)[0] == 200
+    assert provider.requests[-1].body["stream_options"] == {"include_usage": True}
+
+
 def echoes_of_the_key():
     [event] = sse({"error": {"code": 401, "message": f"bad key {KEY}"}})
     middle = event.index(KEY.encode()) + 9
