@@ -35,6 +35,8 @@ class Spending:
         self._waiting: dict[Reservation, float] = {}
         """Since when, in order of arrival."""
         self._waited_seconds = 0.0
+        """In this agent phase, up to `_counted_until`. Calls that wait side by side count once."""
+        self._counted_until = 0.0
 
     @property
     def reserved_usd(self) -> float:
@@ -52,7 +54,7 @@ class Spending:
     async def reserve(self, reservation: Reservation) -> Abort | None:
         """Wait until the call can be paid for, or the agent's phase ends. `settle` must follow, in either case."""
         self.call_usd = reservation.usd
-        began = self._waiting[reservation] = time.monotonic()
+        self._waiting[reservation] = self._count_waiting()
         try:
             while reservation in self._waiting:
                 if self._fits(reservation):
@@ -62,9 +64,17 @@ class Spending:
                     return Abort(kind="budget", detail=f"budget.usd was reached, ${self.usd:.2f} into this try")
                 await asyncio.sleep(POLL_SECONDS)
         finally:
-            if self._waiting.pop(reservation, None):
-                self._waited_seconds += time.monotonic() - began
+            self._count_waiting()
+            self._waiting.pop(reservation, None)
         return None
+
+    def _count_waiting(self) -> float:
+        """Call before `_waiting` changes. Returns the time."""
+        now = time.monotonic()
+        if self._waiting:
+            self._waited_seconds += now - self._counted_until
+        self._counted_until = now
+        return now
 
     def release(self, reservation: Reservation) -> None:
         """For a call that was not sent, or that the provider rejected."""
@@ -88,10 +98,10 @@ class Spending:
 
     def end_agent_phase(self, *, timed_out: bool) -> Abort | None:
         """Dismiss the waiting calls. An agent that ran out of time or gave up for want of money has not failed."""
-        now = time.monotonic()
-        longest = max((now - began for began in self._waiting.values()), default=0.0)
+        now = self._count_waiting()
+        waited = self._waited_seconds if timed_out else now - min(self._waiting.values(), default=now)
         self._waiting.clear()
-        waited = longest + self._waited_seconds if timed_out else longest
+        self._waited_seconds = 0.0
         if waited < NOTICED_WAIT_SECONDS:
             return None
         ending = "timed out" if timed_out else "ended"

@@ -1,6 +1,7 @@
 """Reservations against a try's allowance."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
@@ -72,6 +73,30 @@ def test_a_timeout_with_no_wait_is_the_agents_own():
     spending = spending_of()
     asyncio.run(spending.reserve(spending.reservation()))
     assert spending.end_agent_phase(timed_out=True) is None
+
+
+def test_a_wait_counts_once_however_many_calls_share_it_and_only_in_its_own_step(monkeypatch):
+    now = [1.0]
+    monkeypatch.setattr("fhbuild.gateway.spending.time", SimpleNamespace(monotonic=lambda: now[0]))
+    spending = spending_of()
+
+    async def wait(seconds, calls):
+        spending.orders = Orders(allowance_usd=0.0)
+        waiting = await asking(spending, calls)
+        now[0] += seconds
+        spending.orders = Orders()
+        await asyncio.gather(*waiting)
+
+    asyncio.run(wait(0.2, calls=8))
+    assert spending.end_agent_phase(timed_out=True) is None
+
+    asyncio.run(wait(5, calls=1))
+    assert spending.end_agent_phase(timed_out=False) is None
+    assert spending.end_agent_phase(timed_out=True) is None
+
+    for _ in range(2):
+        asyncio.run(wait(0.6, calls=1))
+    assert spending.end_agent_phase(timed_out=True).kind == "budget"
 
 
 def test_unreported_output_counts_in_full_against_the_budget_and_not_against_the_cap():
