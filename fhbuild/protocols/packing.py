@@ -196,6 +196,8 @@ def unpack(
                 protocols[call] = line["protocol"]
                 body = {name: field(call, name, packed) for name, packed in line["body"].items()}
                 yield Request(call, protocols[call], body)
+            elif "full" in line:
+                raise ValueError("the transcript ends early, at its size limit or on a full disk")
             else:
                 call = line["reply"]
                 said = [item(protocols[call], None, number) for number in line["items"]]

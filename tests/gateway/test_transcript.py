@@ -93,6 +93,8 @@ def test_past_its_limit_or_cut_by_a_kill_the_transcript_keeps_its_start(tmp_path
     path = tmp_path / "transcript/calls.jsonl"
     whole, full = path.read_bytes(), transcript_in(tmp_path)
     assert full.is_partial and 3 < len(full.steps) < 7
+    with pytest.raises(ValueError, match="ends early"):
+        list(requests(tmp_path))
 
     for size in range(0, len(whole), 211):
         path.write_bytes(whole[:size])
