@@ -75,7 +75,9 @@ def holds_valid_try(folder: Path, variant: Variant) -> bool:
     """From the evidence itself, unless trial.json says valid: no edit of that file can buy a second try."""
     if is_recorded_valid(str(folder)):
         return True
-    if not folder.is_dir():
+    try:
+        os.scandir(folder).close()  # `is_dir` would take a folder that cannot be read for none, to be paid for again.
+    except FileNotFoundError, NotADirectoryError:
         return False
     from fhbuild.scoring.trial import score_trial
 

@@ -35,7 +35,7 @@ class WorkerFolder:
         return self.path / "evidence.tar.gz"
 
     def prepare(self, spec: WorkerSpec, orders: Orders) -> None:
-        if not (self.path / "spec.json").exists():
+        if not _exists(self.path / "spec.json"):
             if spec.task.path is not None:
                 remove_tree(self.path / "task")
                 copy_task(spec.task, self.path / "task")
@@ -78,7 +78,7 @@ class WorkerFolder:
         return None
 
     def _was_claimed(self) -> bool:
-        return (self.path / "started").exists()
+        return _exists(self.path / "started")
 
     def _is_alive(self) -> bool:
         with (self.path / "worker.lock").open("rb") as lock:
@@ -91,7 +91,7 @@ class WorkerFolder:
         path = self.path / "progress.json"
         # After a power cut the file may be empty.
         progress = read_record(path, Progress) if path.exists() and path.stat().st_size else Progress()
-        if (self.path / "evidence.sha256").exists():
+        if _exists(self.path / "evidence.sha256"):
             return Poll(state="done", progress=progress)
         return Poll(state="running" if is_alive else "dead", progress=progress)
 
@@ -100,7 +100,7 @@ class WorkerFolder:
         marker = self.path / "evidence.sha256"
         if marker.exists() and self.archive.exists() and marker.read_text() == file_digest(self.archive):
             return marker.read_text()
-        if not self.evidence.is_dir():
+        if not _exists(self.evidence):
             return None
         sha256 = pack(self.evidence, self.archive)
         write_atomically(marker, sha256, durable=True)
@@ -108,6 +108,15 @@ class WorkerFolder:
 
     def remove(self) -> None:
         remove_tree(self.path)
+
+
+def _exists(path: Path) -> bool:
+    """`Path.exists` says no to any error, and a try that is taken to be gone has its folder removed."""
+    try:
+        path.stat()
+    except FileNotFoundError, NotADirectoryError:
+        return False
+    return True
 
 
 def _try_lock(descriptor: int, kind: int) -> bool:

@@ -1,0 +1,30 @@
+"""A folder that cannot be read is not taken for one that is not there."""
+
+import errno
+
+import pytest
+
+from fhbuild.schedule.trials import holds_valid_try
+from fhbuild.worker.folder import WorkerFolder
+
+
+@pytest.fixture
+def unreadable(tmp_path):
+    """Any look at it fails, for root too."""
+    (path := tmp_path / "try").symlink_to("x" * 300)
+    return path
+
+
+@pytest.mark.parametrize(
+    "look",
+    [
+        lambda path: WorkerFolder(path).poll(),
+        lambda path: WorkerFolder(path).seal(),
+        lambda path: holds_valid_try(path, variant=None),
+    ],
+    ids=["has it started", "has it evidence", "is it paid for"],
+)
+def test_an_error_is_no_answer(unreadable, look):
+    with pytest.raises(OSError) as raised:
+        look(unreadable)
+    assert raised.value.errno == errno.ENAMETOOLONG
