@@ -2,10 +2,13 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
+from fhbuild.build.session import Invocation
 from fhbuild.schedule.queue import Queue
+from tests import tiny
 
 
 class Line:
@@ -86,3 +89,14 @@ def test_a_trial_that_leaves_without_its_turn_frees_those_behind_it(line_of):
     line.queue.leave("a")
     assert line.is_in("b")
     line.let_go("b")
+
+
+@pytest.mark.parametrize(
+    ("word", "memory_mb"),
+    [("replicate=1", 256), ("provider.protocols=[chat]", 656), ("harness.env.GEMINI_HOST=x", 656), ("jobs=2", None)],
+)
+def test_a_trial_that_may_start_the_translator_holds_its_memory_too(project, monkeypatch, word, memory_mb):
+    monkeypatch.chdir(project.folder)
+    with closing(Invocation([*tiny.set_up(project, 1), word]).session) as session:
+        [trial] = session.agenda.outstanding
+        assert session.scheduler.demand(trial).get("memory_mb") == memory_mb
