@@ -8,13 +8,12 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 from attrs import astuple, frozen
 
 from fhbuild.records.identity import conditions_key
 from fhbuild.records.manifest import Manifest, TaskRef
-from fhbuild.records.values import table
+from fhbuild.records.values import Json, amount, as_text, table, tables
 from fhbuild.store.runs import RunRecord, stored_runs
 from fhbuild.store.tries import TRIAL, is_recorded_valid
 
@@ -51,7 +50,7 @@ class Estimator:
 
     def __init__(self, out: Path) -> None:
         self._out = out
-        self._cells: dict[Path, list[dict[str, Any]]] = {}
+        self._cells: dict[Path, list[Json]] = {}
         self._floors: dict[str, dict[str, float]] = {}
         self._sources: dict[tuple[object, ...], list[Samples]] = {}
 
@@ -59,20 +58,20 @@ class Estimator:
     def _runs(self) -> dict[Path, RunRecord]:
         return stored_runs(self._out)
 
-    def _valid_cells(self, run: Path) -> list[dict[str, Any]]:
+    def _valid_cells(self, run: Path) -> list[Json]:
         if run not in self._cells:
             try:
-                details = json.loads((run / "candidate.json").read_bytes())["task_details"]
-            except OSError, ValueError, KeyError:
+                details = tables(table(json.loads((run / "candidate.json").read_bytes())).get("task_details"))
+            except OSError, ValueError:
                 details = []  # Not normalized yet, so it has no figures to offer.
-            self._cells[run] = [cell for cell in details if cell["status"] in ("success", "failure")]
+            self._cells[run] = [cell for cell in details if cell.get("status") in ("success", "failure")]
         return self._cells[run]
 
     def _history(self, runs: Iterable[Path], key: str) -> Samples:
         samples: Samples = defaultdict(list)
         for cell in (cell for run in runs for cell in self._valid_cells(run)):
-            if cell[key] is not None:
-                samples[cell["id"]].append(cell[key])
+            if (value := amount(cell.get(key))) is not None:
+                samples[as_text(cell.get("id"))].append(value)
         return samples
 
     def _range(self, manifest: Manifest, task: TaskRef, key: str, published_key: str) -> Range | None:
@@ -107,7 +106,8 @@ class Estimator:
                     with suppress(OSError, ValueError, KeyError):  # It is derived, and may be stale or edited.
                         result = json.loads(path.read_bytes())
                         if table(result, "abort").get("kind") == "budget":
-                            floors[result["id"]] = max(floors.get(result["id"], 0), result["observed_cost_usd"] or 0)
+                            task, spent = as_text(result["id"]), amount(result["observed_cost_usd"])
+                            floors[task] = max(floors.get(task, 0), spent or 0)
         return self._floors[key]
 
     def usual_usd(self, manifest: Manifest, task: TaskRef) -> Range | None:

@@ -89,6 +89,15 @@ def test_a_sweep_goes_task_by_task_with_the_longest_first(project, provider):
     assert order == ["t02", "t02", "t00", "t00", "t01", "t01"]
 
 
+def test_another_run_s_edited_scores_give_no_estimate_and_no_traceback(project, provider):
+    words = [*tiny.set_up(project, 1), *provider.overrides]
+    project.run("normalize", *words, env=provider.env)
+    [path] = project.folder.glob("runs/*/candidate.json")
+    for details in (None, [{"id": "tiny/t00", "status": "success", "cost_usd": "free"}]):
+        path.write_text(json.dumps({"task_details": details}))
+        assert project.json("plan", *words, "replicate=2")[0]["estimate"]["usd"] is None
+
+
 DEAR = Usage(input_tokens=1000, cached_tokens=0, output_tokens=31_000)
 USD_PER_DEAR_CALL = 0.468
 
