@@ -78,8 +78,9 @@ class _Reader:
 
     def _follow(self, reference: object, folder: Path, thread: _Thread) -> None:
         """Only within the folder, and through no link."""
-        path = folder / as_text(reference).removeprefix("/logs/agent/").replace("\0", "")
-        if Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)) and os.path.isfile(path):
+        path = folder / as_text(reference).removeprefix("/logs/agent/")
+        # `isfile` goes first, since it alone takes a name that no file can have.
+        if os.path.isfile(path) and Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)):
             self.read_file(path, thread)
 
     def _read(self, document: Json, folder: Path, thread: _Thread) -> None:

@@ -46,6 +46,15 @@ def is_regular(path: Path | str) -> bool:
     return stat.S_ISREG(_mode(path))
 
 
+def may_exist(path: Path | str) -> bool:
+    """True also in a folder that cannot be opened, so that reading it is tried, and the failure named."""
+    try:
+        os.lstat(path)
+    except (OSError, ValueError) as error:
+        return isinstance(error, PermissionError)
+    return True
+
+
 def entries(folder: Path | str) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as found:
@@ -134,7 +143,7 @@ def read_object(path: Path) -> dict[str, Any] | None:
     try:
         content = read_if_small(path, MAX_RECORD_BYTES)
     except Unreadable:
-        if os.path.lexists(path):
+        if may_exist(path):
             raise
         return None
     try:

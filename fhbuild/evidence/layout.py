@@ -33,11 +33,7 @@ class Layout:
 
 def read_layout(folder: Path, manifest: Manifest | None = None) -> Layout:
     """`manifest` saves reading the stored one."""
-    if not folder.is_dir():
-        problem = (
-            "is a file; unpack it, or name the run's folder" if folder.exists() else "does not exist; check the path"
-        )
-        raise EvidenceError(f"{folder} {problem}")
+    _check_opens(folder)
     run_file = next((folder / name for name in RUN_FILES if os.path.lexists(folder / name)), None)
     if run_file is None and manifest is None:
         return _job_layout(folder)
@@ -67,6 +63,17 @@ def read_layout(folder: Path, manifest: Manifest | None = None) -> Layout:
     )
     facts = _as_ours(facts, manifest) if manifest else facts
     return Layout(folder=folder, facts=facts, manifest=manifest, named_model=facts.model)
+
+
+def _check_opens(folder: Path) -> None:
+    try:
+        os.scandir(folder).close()
+    except FileNotFoundError:
+        raise EvidenceError(f"{folder} does not exist; check the path") from None
+    except NotADirectoryError:
+        raise EvidenceError(f"{folder} is a file; unpack it, or name the run's folder") from None
+    except OSError as error:
+        raise EvidenceError(f"{folder} cannot be opened ({error.strerror}); check the path and its owner") from None
 
 
 def _as_ours(facts: RunFacts, manifest: Manifest) -> RunFacts:

@@ -64,7 +64,10 @@ def _exclusive(fresh: object, cached: object, output: object, written: object = 
 
 
 def tool_call(name: object, arguments: object) -> ToolCall:
-    shown = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    try:
+        shown = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    except RecursionError:  # Python reads deeper JSON than it writes. The call's usage still counts.
+        shown = ""
     return ToolCall(name=text(name) or "unnamed", arguments=shown[:_ARGUMENT_LENGTH])
 
 

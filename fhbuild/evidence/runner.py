@@ -7,7 +7,7 @@ from typing import Any
 
 from attrs import frozen
 
-from fhbuild.evidence.files import entries, is_folder, read_ends, read_object, subfolders
+from fhbuild.evidence.files import entries, is_folder, may_exist, read_ends, read_object, subfolders
 from fhbuild.evidence.native import inclusive
 from fhbuild.evidence.usage import added, known_sum
 from fhbuild.records.ledger import Usage
@@ -60,11 +60,11 @@ def trial_folders(folder: Path, depth: int = _MAX_DEPTH) -> list[Path]:
         return [folder]
     below = (folder / entry.name for entry in found if depth and entry.is_dir(follow_symlinks=False))
     inner = [trial for child in below for trial in trial_folders(child, depth - 1)]
-    return inner or ([folder] if RESULT in names else [])
+    return inner or ([folder] if has_result(folder) else [])
 
 
 def has_result(folder: Path) -> bool:
-    return os.path.lexists(f"{folder}/{RESULT}")
+    return may_exist(f"{folder}/{RESULT}")
 
 
 def part_folders(trial: Path, name: str) -> list[Path]:

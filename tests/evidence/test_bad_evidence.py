@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import tracemalloc
 
 import pytest
@@ -11,7 +12,9 @@ from hypothesis import strategies as st
 from fhbuild.errors import EvidenceError
 from fhbuild.evidence import files
 from fhbuild.store.scores import read_candidate
-from tests.scoring.runs import CALLS, COLD_COST, TASKS, Run, atif, call, normalized, pi_log, score, write
+from tests.conftest import BIN
+from tests.report.pages import reported
+from tests.scoring.runs import CALLS, COLD_COST, TASKS, Run, atif, call, job_trial, normalized, pi_log, score, write
 
 RESULT = "jobs/job/task__abc/result.json"
 
@@ -186,3 +189,44 @@ def test_a_large_log_is_read_in_flat_memory(run, name):
 
     assert result.cost_first_cold_usd == pytest.approx(COLD_COST)
     assert peak < 12 * 2**20
+
+
+def as_a_user(project, *words):
+    """Root reads any folder, unless it gives that up."""
+    if os.geteuid():
+        return project.run(*words, check=False)
+    dropped = "--bounding-set=-dac_override,-dac_read_search"
+    return project.run(dropped, BIN / "fhbuild", *words, program=shutil.which("setpriv"), check=False)
+
+
+def test_a_trial_folder_that_cannot_be_opened_is_named_and_not_left_out(project):
+    job_trial(project.folder / "job/a__1", "s/a")
+    closed = job_trial(project.folder / "job/b__1", "s/b", 0)
+    closed.chmod(0)
+
+    said = as_a_user(project, "report", "evidence=job").stdout
+    refusal = as_a_user(project, "report", "evidence=job/b__1/agent").stderr
+    closed.chmod(0o700)
+
+    assert "1 invalid or missing" in said and "b__1/completion.json: Permission denied" in said
+    assert "Permission denied" in refusal
+
+
+def test_no_depth_of_a_tools_arguments_stops_a_report(tmp_path):
+    """Python reads JSON that is nested more deeply than it can write."""
+    for depth in range(5000, 65_000, 10_000):
+        run, deep = Run(tmp_path / str(depth)), '{"a":' * depth + "1" + "}" * depth
+        content = [{"type": "toolCall", "name": "x", "arguments": "DEEP"}]
+        event = {"type": "message_end", "message": {"role": "assistant", "usage": {"input": 1}, "content": content}}
+        write(run.add(TASKS[0]) / "agent/pi.txt", json.dumps(event).replace('"DEEP"', deep))
+        step = {"source": "agent", "tool_calls": [{"function_name": "x", "arguments": deep}]}
+        write(run.add(TASKS[1]) / "agent/trajectory.json", {"steps": [step]})
+
+        assert "2/2 passed" in reported(run.folder, run.folder.parent).text
+
+
+@pytest.mark.parametrize("name", ["\ud800", "a\0b", "a" * 5000])
+def test_a_reference_that_can_name_no_file_is_passed_over(run, tmp_path, name):
+    write(run.add() / "agent/trajectory.json", atif(CALLS, continued_trajectory_ref=name))
+
+    assert "1/1 passed" in reported(run.folder, tmp_path).text

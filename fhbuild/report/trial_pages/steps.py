@@ -11,6 +11,7 @@ from fhbuild.records.benchmark import PriceTable
 from fhbuild.records.ledger import Call, ToolResult
 from fhbuild.records.results import ScoredTrial
 from fhbuild.records.transcript import Block, Message, Step, Transcript
+from fhbuild.records.values import table
 from fhbuild.report.glossary import label
 from fhbuild.report.links import call_anchor
 from fhbuild.report.view import ExchangeView, Passage, Text
@@ -67,15 +68,14 @@ def priced_steps(trial: ScoredTrial, transcript: Transcript | None, prices: Pric
 def _arguments(text: str) -> str:
     """JSON arguments one to a line, with their strings unescaped, so that a command or a file can be read."""
     try:
-        arguments = json.loads(text)
+        values = {
+            key: each if isinstance(each, str) else json.dumps(each, ensure_ascii=False)
+            for key, each in table(json.loads(text)).items()
+        }
     except ValueError, RecursionError:
         return text
-    if not (arguments and isinstance(arguments, dict)):
-        return text
-    values = {
-        key: each if isinstance(each, str) else json.dumps(each, ensure_ascii=False) for key, each in arguments.items()
-    }
-    return "\n".join([f"{key}:\n{value}" if "\n" in value else f"{key}: {value}" for key, value in values.items()])
+    lines = [f"{key}:\n{value}" if "\n" in value else f"{key}: {value}" for key, value in values.items()]
+    return "\n".join(lines) or text
 
 
 def _tool_call(block: Block) -> Passage:
