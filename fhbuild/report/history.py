@@ -99,10 +99,12 @@ def stored_variants(out: Path, known: Sequence[Variant] = ()) -> dict[Variant, R
 
 
 def _candidate(folder: Path) -> Json | None:
+    """None unless fhbuild wrote it. FrontierHarness's own scripts also keep their runs under runs/."""
     try:
-        return dict(json.loads((folder / CANDIDATE).read_bytes()))
+        candidate = table(json.loads((folder / CANDIDATE).read_bytes()))
     except OSError, ValueError:  # It is derived, and the next `normalize` writes it again.
         return None
+    return candidate if "variant_id" in candidate else None
 
 
 def imported_runs(out: Path) -> Iterator[tuple[Path, Json]]:

@@ -272,3 +272,16 @@ def test_an_undeclared_tool_on_the_wire_is_pointed_out(tmp_path):
     run.add(calls=None)
     run.meter([call((9, 0, 9), tools=("read", "shell"))])
     assert "Offered, not declared shell Declared, never offered grep" in reported(run.folder, tmp_path).text
+
+
+@pytest.mark.parametrize("content", [{"name": "acme", "label": "acme", "successful": 1}, 3])
+def test_a_run_that_frontierharness_wrote_under_runs_is_none_of_the_workspaces(project, content):
+    run = Run(project.folder)
+    run.add()
+    theirs = run.folder.rename(write(project.folder / "runs/.keep", "").with_name("2026-09-01-acme"))
+    write(theirs / "candidate.json", content)
+
+    project.run("report", f"evidence={theirs}")
+
+    assert len(Page(project.folder / "runs/index.html").rows["runs"]) == 2
+    assert len(project.json("ls")) == len(project.json("results")) == 1
