@@ -5,6 +5,7 @@ import shutil
 
 from attrs import evolve
 
+from fhbuild.report.glossary import MEANINGS
 from fhbuild.report.publish import overview
 from fhbuild.store.files import write_json
 from fhbuild.store.scores import read_candidate
@@ -104,3 +105,8 @@ def test_a_rehearsal_is_not_charted_with_real_runs(tmp_path, candidate):
     assert "harness-1" in chart and "harness-0 " not in chart
     assert page.rows["variants"][-2][0].startswith("Rehearsal, no model")
     assert "12 not compared" in page.text
+
+
+def test_a_label_that_shares_its_cell_or_marks_a_step_is_explained_in_print(alignment):
+    assert MEANINGS["Findings"] in Page(alignment.folder / "runs/overview/index.html").words
+    assert MEANINGS["Denied"] in Page(alignment.strict / "report/trials/starter-close-ticket.html").words

@@ -192,11 +192,17 @@ def _explained_entries(page: Page) -> Iterator[Entry]:
         elif isinstance(block, Table):
             yield from block.columns
             yield from (entry for row in block.rows for entry in row.entries)
+        elif isinstance(block, ExchangeView):
+            yield from block.remarks
+        elif isinstance(block, SideBySide):
+            for side in (block.left, block.right):
+                yield from side.remarks if isinstance(side, ExchangeView) else ()
 
 
 def _glossary(page: Page) -> str:
     """The meaning of each term on the page, for paper and for screens that have no hover."""
-    terms = sorted({term for entry in _explained_entries(page) if isinstance(entry, Text) for term in entry.terms})
+    texts = (text for entry in _explained_entries(page) for text in (entry if isinstance(entry, tuple) else [entry]))
+    terms = sorted({term for text in texts if isinstance(text, Text) for term in text.terms})
     pairs = "".join([f"<div><dt>{escaped(term)}</dt><dd>{escaped(MEANINGS[term])}</dd></div>" for term in terms])
     return f'<aside id="glossary"><h2>What the labels mean</h2><dl>{pairs}</dl></aside>' if terms else ""
 
