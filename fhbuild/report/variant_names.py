@@ -109,6 +109,8 @@ def _telling(sides: Sequence[Values]) -> list[str]:
     """The keys that differ, less those that came with a choice."""
     keys = _differing(sides)
     choices = {choice.partition(".")[0]: choice for choice in _CHOICES if choice in keys}
+    if "tasks" in keys:  # They bring the corpora that they are fetched from.
+        choices["corpora"] = "tasks"
 
     def came_with_a_choice(key: str) -> bool:
         choice = choices.get(key.partition(".")[0], key)

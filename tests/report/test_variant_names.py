@@ -1,5 +1,7 @@
 """Names for the variants of one command."""
 
+import re
+
 import pytest
 
 from fhbuild.config.load import Loader
@@ -42,3 +44,8 @@ def test_what_changed_has_every_key(tmp_path):
     changes = {key: values for key, *values in changed_settings(one.manifest, other.manifest)}
     assert changes["provider.secret_name"] == ["MOONSHOT_API_KEY", "TOGETHER_API_KEY"]
     assert {"provider.name", "provider.model", "provider.base_url"} < changes.keys()
+
+
+def test_tasks_stand_for_the_corpora_that_they_bring(names):
+    found = names("provider=moonshot", "experiment=frontier-v1.1,frontier-v1.1-lite")
+    assert [re.findall(r"([\w.]+)=", name) for name in found] == [["tasks", "benchmark.name"]] * 2
