@@ -1,13 +1,13 @@
 """A sweep's page: its variants by model × harness, one chart, and the pairwise verdicts."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from attrs import evolve, frozen
 
 from fhbuild.formatting import dollars, joined, percent, plural
-from fhbuild.records.benchmark import Benchmark, model_id
+from fhbuild.records.benchmark import Benchmark, Scoring, model_id
 from fhbuild.records.comparison import REHEARSAL, Verdict
 from fhbuild.records.convert import unstructure
 from fhbuild.records.results import Candidate
@@ -51,6 +51,7 @@ class Entrant:
     scores: Candidate
     name: VariantName
     links: Links
+    benchmark: Benchmark
 
     @property
     def harness(self) -> str:
@@ -64,6 +65,10 @@ class Entrant:
     def cohort(self) -> tuple[bool, str, frozenset[str]]:
         """Only runs of one cohort may share a chart or a ranking."""
         return self.scores.rehearsal, self.scores.scoring, frozenset(cell.id for cell in self.scores.task_details)
+
+    @property
+    def tasks_title(self) -> str:
+        return tasks_title(self.benchmark, self.scores)
 
 
 @frozen
@@ -99,7 +104,7 @@ def _caveats(entrant: Entrant) -> str:
     return joined(entrant.scores.display_cost_is_lower_bound and "Lower bound", _coverage(entrant))
 
 
-def _chart(cohort: Sequence[Entrant], others: int, benchmark: Benchmark) -> tuple[Chart, Markers]:
+def _chart(cohort: Sequence[Entrant], others: int) -> tuple[Chart, Markers]:
     markers, legend = _markers(cohort)
     most = max(entrant.scores.completed for entrant in cohort)
     points, unplotted = [], []
@@ -116,7 +121,7 @@ def _chart(cohort: Sequence[Entrant], others: int, benchmark: Benchmark) -> tupl
     chart = Chart(
         points=points,
         legend=legend,
-        caption=joined(tasks_title(benchmark, first), attempts, first.rehearsal and REHEARSAL),
+        caption=joined(cohort[0].tasks_title, attempts, first.rehearsal and REHEARSAL),
         notes=[(None, f"Not plotted: {', '.join(unplotted)}")] if unplotted else [],
     )
     if first.scoring != "frontier-v1":
@@ -142,16 +147,20 @@ def _group_rows(group: Sequence[Entrant], markers: Markers) -> list[Row]:
     return rows
 
 
-def _variants(cohorts: Sequence[Sequence[Entrant]], markers: Markers, benchmark: Benchmark) -> Section:
-    rows = []
+def _variants(cohorts: Sequence[Sequence[Entrant]], markers: Markers) -> Section:
+    """A table for each scoring, since its columns are its own."""
+    rows: defaultdict[Scoring, list[Row]] = defaultdict(list)
     for cohort in cohorts:
-        tasks = len(cohorts) > 1 and tasks_title(benchmark, cohort[0].scores)
+        tasks = len(cohorts) > 1 and cohort[0].tasks_title
         for model, group in grouped(cohort, lambda entrant: entrant.model).items():
             heading = joined(f"{REHEARSAL} · priced as {model}" if cohort[0].scores.rehearsal else model, tasks)
-            rows += [heading_row(heading), *_group_rows(group, markers)]
-    columns = ["#", "Model × harness", *metrics.COLUMNS[cohorts[0][0].scores.scoring], label("Spent", "Spent in all")]
-    table = Table(columns, rows, figures=range(2, 7), kind="ranking")
-    return Section("variants", "Variants", [table])
+            rows[cohort[0].scores.scoring] += [heading_row(heading), *_group_rows(group, markers)]
+    spent = label("Spent", "Spent in all")
+    tables = [
+        Table(["#", "Model × harness", *metrics.COLUMNS[scoring], spent], own, figures=range(2, 7), kind="ranking")
+        for scoring, own in rows.items()
+    ]
+    return Section("variants", "Variants", tables)
 
 
 def _square(namesakes: Sequence[Entrant], best: float | None) -> Text:
@@ -218,10 +227,11 @@ def _differences(pairs: Sequence[Pair]) -> Section | None:
     return Section("harness", "Differences", blocks) if blocks else None
 
 
-def _boards(cohort: Sequence[Entrant], benchmark: Benchmark, display_rank: bool) -> list[Section]:
+def _boards(cohort: Sequence[Entrant], display_rank: bool) -> list[Section]:
     """Under `frontier-v1.1`, one for each model and then the pooled one."""
     if cohort[0].scores.scoring == "frontier-v1":
         return []
+    benchmark = cohort[0].benchmark
     runs = [(str(each.name.without_model), each.scores) for each in cohort]
     has_verdicts = bool(read_baselines(benchmark, cohort[0].model))  # They are on each run's own page.
     sections = []
@@ -252,16 +262,16 @@ def _labels(entrants: Sequence[Entrant]) -> list[Entry]:
     )
 
 
-def overview_page(entrants: Sequence[Entrant], pairs: Sequence[Pair], benchmark: Benchmark, display_rank: bool) -> Page:
+def overview_page(entrants: Sequence[Entrant], pairs: Sequence[Pair], display_rank: bool) -> Page:
     cohorts = list(grouped(entrants, lambda entrant: entrant.cohort).values())
     cohorts.sort(key=lambda cohort: (cohort[0].scores.rehearsal, -len(cohort)))
     charted = cohorts[0]
-    chart, markers = _chart(charted, len(entrants) - len(charted), benchmark)
+    chart, markers = _chart(charted, len(entrants) - len(charted))
     columns = [Column(str(entrant.name), entrant.scores.all_cells, entrant.links) for entrant in charted]
     sections = [
         _matrix(charted),
-        *_boards(charted, benchmark, display_rank),
-        _variants(cohorts, markers, benchmark),
+        *_boards(charted, display_rank),
+        _variants(cohorts, markers),
         _differences(pairs),
         _verdicts(pairs),
         grid(columns) if len(columns) <= _MOST_GRID_COLUMNS else None,
@@ -270,11 +280,11 @@ def overview_page(entrants: Sequence[Entrant], pairs: Sequence[Pair], benchmark:
     return Page(
         brand=joined(BRAND, "Sweep overview"),
         title=plural(len(entrants), "variant"),
-        subtitle=f"on {tasks_title(benchmark, charted[0].scores)}" if share_tasks else "",
+        subtitle=f"on {charted[0].tasks_title}" if share_tasks else "",
         labels=_labels(entrants),
         lead=[chart],
         sections=[section for section in sections if section],
-        footer=[Text("All verdicts", href=VERDICTS), *source(benchmark)],
+        footer=[Text("All verdicts", href=VERDICTS), *source(charted[0].benchmark)],
     )
 
 

@@ -204,12 +204,13 @@ def overview(variants: Sequence[Variant]) -> Path:
     named = {variant: _configured(variant, scores[variant]) for variant in ordered}
     labels, models = ({named[each]: getattr(scores[each], key) for each in ordered} for key in ("label", "model"))
     names = variant_names(list(named.values()), labels, models)
-    entrants = {each: Entrant(scores[each], names[named[each]], _links_to(each, folder.path)) for each in ordered}
+    entrants = {
+        each: Entrant(scores[each], names[named[each]], _links_to(each, folder.path), each.benchmark)
+        for each in ordered
+    }
     pairs = _pairs(entrants, folder)
     folder.write(VERDICTS, verdicts_json(pairs))
-    folder.write_page(
-        overview_page(list(entrants.values()), pairs, variants[0].benchmark, variants[0].settings.display_rank)
-    )
+    folder.write_page(overview_page(list(entrants.values()), pairs, variants[0].settings.display_rank))
     folder.drop_the_rest()
     return folder.path / INDEX
 

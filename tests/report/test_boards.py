@@ -68,3 +68,16 @@ def test_arena_s_trials_give_the_verdicts_and_the_grid(sweep, tmp_path):
     page = reported(sweep[0].evidence, tmp_path, "benchmark=frontier-v1.1-lite", results)
     assert [cell.partition(" · ")[0] for cell in page.row("comparison", "Zeta")[-2:]] == ["Better", "Cheaper"]
     assert page.row("grid", tasks[0])[-1] == "1/4" and "no paired verdict" not in page.text
+
+
+def test_a_sweep_of_benchmarks_shows_each_run_by_its_own(sweep, tmp_path):
+    words = [f"evidence='{sweep[0].evidence}'", f"out='{tmp_path}/runs'"]
+    variants = variants_of([*words, "benchmark=frontier-v1,frontier-v1.1,frontier-v1.1-lite"], Loader(tmp_path))
+    for variant in variants:
+        normalize(variant)
+
+    rows = Page(overview(variants)).rows["variants"]
+
+    assert [row[3].partition(" · ")[0] for row in rows if row[0] == "#"] == ["Median cost per task", "Cost per pass"]
+    titles = ["25 terminal-bench tasks", *(variant.benchmark.title for variant in variants[1:])]
+    assert [row[0] for row in rows if len(row) == 1] == [f"{MODELS[0]} · {title}" for title in titles]
