@@ -14,6 +14,7 @@ from fhbuild.protocols.lookups import looked_up
 from fhbuild.records.analysis import Finding, FindingKind
 from fhbuild.records.results import ScoredTrial
 from fhbuild.records.transcript import Block, Step, Stop, Transcript
+from fhbuild.store.redaction import Redactor
 
 LOOP_REPEATS = 4
 POLLING_REPEATS = 12
@@ -56,7 +57,7 @@ class _Found:
     quote: str
 
 
-def findings_of(trial: ScoredTrial, transcript: Transcript | None) -> tuple[Finding, ...]:
+def findings_of(trial: ScoredTrial, transcript: Transcript | None, redactor: Redactor) -> tuple[Finding, ...]:
     result, steps = trial.result, transcript.steps if transcript else ()
     found = [*_ending(trial, steps), *_overflows(trial), *_denied_tools(trial, steps), *_lookups(trial, transcript)]
     threads: defaultdict[int, list[Step]] = defaultdict(list)
@@ -76,7 +77,7 @@ def findings_of(trial: ScoredTrial, transcript: Transcript | None) -> tuple[Find
     for each in found:
         counts[each.kind] += 1
         if counts[each.kind] <= _MOST_OF_A_KIND:
-            quote = one_line(readable(each.quote[:2000]))
+            quote = one_line(readable(redactor.masked(each.quote)[:2000]))
             kept.append(Finding(**place, call=each.call, kind=each.kind, summary=each.summary, quote=quote))
     return tuple(kept)
 

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from fhbuild.analysis.spend import dearest_first
 from fhbuild.analysis.trial import DEAREST, explain_trial
-from fhbuild.evidence.transcript import read_transcript
+from fhbuild.evidence.transcript import read_transcript, redactor_for
 from fhbuild.evidence.usage import known_sum
 from fhbuild.formatting import dollars, plural
 from fhbuild.records.analysis import BreakGroup, CacheBreak, Cause, RunAnalysis, Spend, TrialAnalysis
-from fhbuild.records.benchmark import PriceTable
 from fhbuild.records.results import ScoredRun
+from fhbuild.records.variant import Variant
 
 _CAUSES: dict[Cause, str] = {
     "system_changed": "The system prompt changes",
@@ -23,10 +23,11 @@ _CAUSES: dict[Cause, str] = {
 }
 
 
-def explain_run(run: ScoredRun, prices: PriceTable) -> RunAnalysis:
-    """`run` must have its tries' calls. One transcript is in memory at a time."""
+def explain_run(run: ScoredRun, variant: Variant) -> RunAnalysis:
+    """At the prices of `variant`. `run` must have its tries' calls. One transcript is in memory at a time."""
+    prices, redactor = variant.benchmark.prices, redactor_for(variant, run)
     trials = (run.trials[cell.evidence] for cell in run.candidate.all_cells if cell.evidence in run.trials)
-    return summarize(explain_trial(trial, read_transcript(trial), prices) for trial in trials)
+    return summarize(explain_trial(each, redactor.masked(read_transcript(each)), prices, redactor) for each in trials)
 
 
 def summarize(analyses: Iterable[TrialAnalysis]) -> RunAnalysis:

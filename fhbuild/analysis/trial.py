@@ -11,18 +11,25 @@ from fhbuild.records.analysis import CacheBreak, DearResult, TrialAnalysis
 from fhbuild.records.benchmark import PriceTable
 from fhbuild.records.results import ScoredTrial
 from fhbuild.records.transcript import Transcript
+from fhbuild.store.redaction import Redactor
 
 DEAREST = 5
+_NO_SECRETS = Redactor(())
 
 
-def explain_trial(trial: ScoredTrial, transcript: Transcript | None, table: PriceTable) -> TrialAnalysis:
-    """With no transcript, the bill is split only by price, and findings come from the ledger and the runner."""
+def explain_trial(
+    trial: ScoredTrial, transcript: Transcript | None, table: PriceTable, redactor: Redactor = _NO_SECRETS
+) -> TrialAnalysis:
+    """With no transcript, the bill is split only by price, and findings come from the ledger and the runner.
+
+    `transcript` is masked already. `redactor` is for what else is quoted, such as the harness's log.
+    """
     result = trial.result
     rates = table.rates_for(result.model)
     prices = Prices.of(rates, table.unit_tokens) if rates else None
     place: dict[str, Any] = {"task": result.id, "attempt": result.attempt, "evidence": result.evidence}
     outcome: dict[str, Any] = {"is_valid": result.is_valid, "has_passed": result.success}
-    findings = findings_of(trial, transcript)
+    findings = findings_of(trial, transcript, redactor)
     if transcript is None:
         spend = spend_of(result, prices, {})
         return TrialAnalysis(**place, **outcome, has_transcript=False, spend=spend, findings=findings)

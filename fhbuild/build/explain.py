@@ -10,7 +10,7 @@ from fhbuild.analysis.run import explain_run, group_line
 from fhbuild.build.cores import on_all_cores
 from fhbuild.build.session import Invocation
 from fhbuild.compare.controls import control_of, with_sweep_controls
-from fhbuild.evidence.transcript import read_transcript
+from fhbuild.evidence.transcript import read_transcript, redactor_for
 from fhbuild.formatting import dollars, number, one_line, plural, printable, shortened
 from fhbuild.records.analysis import ESTIMATED, CacheBreak, CallLocation, CostGap, Finding, RunAnalysis, source_label
 from fhbuild.records.comparison import REHEARSAL
@@ -34,8 +34,12 @@ class _Explained:
     passes: int
     earlier_tries_usd: float | None
     analysis: RunAnalysis
+    redactor: Redactor
     tries: dict[str | None, ScoredTrial]
     """Without their calls, which are many."""
+
+    def transcript(self, evidence: str | None) -> Transcript | None:
+        return self.redactor.masked(read_transcript(self.tries[evidence]))
 
 
 @frozen(kw_only=True)
@@ -85,7 +89,8 @@ def _explained(variant: Variant, run: ScoredRun | None = None) -> _Explained:
         is_rehearsal=run.candidate.rehearsal,
         passes=sum(cell.success for cell in run.candidate.all_cells),
         earlier_tries_usd=run.candidate.earlier_tries_spent_usd,
-        analysis=explain_run(run, variant.benchmark.prices),
+        analysis=explain_run(run, variant),
+        redactor=redactor_for(variant, run),
         tries={name: evolve(trial, calls=()) for name, trial in run.trials.items()},
     )
 
@@ -100,8 +105,8 @@ def _against(variant: Variant, ours: _Explained, control: _Explained | None) -> 
     if control is None or control.is_rehearsal != ours.is_rehearsal:
         return None
     partings = []
-    for lost, won in lost_trials(ours.analysis, control.analysis)[:MAX_LINES]:
-        mine, theirs = read_transcript(ours.tries[lost.evidence]), read_transcript(control.tries[won.evidence])
+    for lost, won in lost_trials(ours.analysis, control.analysis):
+        mine, theirs = ours.transcript(lost.evidence), control.transcript(won.evidence)
         if mine and theirs:
             at = parting(mine, theirs)
             partings.append(
@@ -297,10 +302,12 @@ def _comparison_lines(against: _Against) -> Iterator[str]:
             yield f"  Within these, cache breaks cost {losses}."
     else:
         yield from ("", f"Against {against.control}: no task has a whole cost and a transcript on both sides")
-    for parted in against.partings:
+    for parted in against.partings[:MAX_LINES]:
         yield f"  Lost {parted.task}: they part after {plural(parted.shared_steps, 'step')} alike"
         for side, call, did in (
             ("ours", parted.call, parted.did),
             ("control", parted.control_call, parted.control_did),
         ):
             yield f"    {side}{f', call {call}' if call else ''}: {did}"
+    if len(against.partings) > MAX_LINES:
+        yield f"  and {plural(len(against.partings) - MAX_LINES, 'more lost task')}, which format=json lists"

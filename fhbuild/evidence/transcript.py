@@ -19,10 +19,12 @@ from fhbuild.protocols.request import CACHED_SETTINGS, tool_schemas
 from fhbuild.protocols.table import METERS
 from fhbuild.protocols.wire import as_written, content_blocks
 from fhbuild.records.ledger import LEDGER, Call, Protocol
-from fhbuild.records.results import ScoredTrial
+from fhbuild.records.results import ScoredRun, ScoredTrial
 from fhbuild.records.transcript import CALLS, CHANGES, INSTRUCTION, Changes, Message, ToolSchema, Transcript
 from fhbuild.records.tries import TRAJECTORY, TRANSCRIPT
 from fhbuild.records.values import Json, as_text
+from fhbuild.records.variant import Variant
+from fhbuild.store.redaction import Redactor
 
 _MAX_BYTES = 1 << 30
 _SHOWN_OUTPUT = 16_000
@@ -41,6 +43,14 @@ def read_transcript(trial: ScoredTrial) -> Transcript | None:
         return None
     paths = [path for folder in _agent_folders(trial) if os.path.lexists(path := folder / TRAJECTORY)]
     return read_atif(paths) if paths else None
+
+
+def redactor_for(variant: Variant, run: ScoredRun | None) -> Redactor:
+    """The agent of a run made elsewhere may have had the real key, and printed it. Our own tries are masked already.
+
+    Mask a text before it is quoted: the part of a key that is left in a shortened quote is no longer recognised.
+    """
+    return Redactor(() if run and run.candidate.run.kind == "fhbuild" else variant.exported_keys().values())
 
 
 def runner_folder(trial: ScoredTrial) -> Path | None:

@@ -11,6 +11,7 @@ from fhbuild.analysis.run import explain_run
 from fhbuild.compare.conditions import conditions_digest
 from fhbuild.compare.controls import comparability_of, comparison_of, control_of, with_sweep_controls
 from fhbuild.compare.verdicts import mirrored, pairwise
+from fhbuild.evidence.transcript import redactor_for
 from fhbuild.records.convert import unstructure
 from fhbuild.records.results import CANDIDATE, Candidate, ScoredRun
 from fhbuild.records.variant import Variant
@@ -30,7 +31,6 @@ from fhbuild.report.variant_names import variant_names
 from fhbuild.scoring.baselines import read_baselines
 from fhbuild.scoring.boards import own_board
 from fhbuild.store.files import write_atomically
-from fhbuild.store.redaction import Redactor
 from fhbuild.store.runs import read_manifest, replicates
 from fhbuild.store.scores import read_candidate, read_run
 
@@ -43,11 +43,6 @@ def _machine_paths(variants: Sequence[Variant]) -> MachinePaths:
     named = [Path(name) for variant in variants if "/" in (name := variant.settings.control or "")]
     imported = [variant.evidence for variant in variants if variant.evidence != variant.folder]
     return MachinePaths([Path.cwd(), Path.home(), variants[0].settings.out, *imported, *named])
-
-
-def _redactor(variant: Variant, run: ScoredRun | None) -> Redactor:
-    """The agent of a run made elsewhere may have had the real key, and printed it. Our own tries are masked already."""
-    return Redactor(() if run and run.candidate.run.kind == "fhbuild" else variant.exported_keys().values())
 
 
 def _configured(variant: Variant, scores: Candidate) -> Variant:
@@ -91,7 +86,7 @@ def _with_control(subject: ReportInput, variant: Variant, folder: ReportFolder |
         run=subject.run,
         analysis=subject.analysis,
         links=Links(None, "../"),
-        redactor=_redactor(variant, subject.run),
+        redactor=redactor_for(variant, subject.run),
     )
     has_transcripts = bool(subject.analysis and subject.analysis.transcripts)
     drawn = variant.control if variant.control and variant.control.id == control.variant_id else None
@@ -101,9 +96,9 @@ def _with_control(subject: ReportInput, variant: Variant, folder: ReportFolder |
         cells=control.all_cells,
         manifest=control.manifest,
         run=theirs,
-        analysis=explain_run(theirs, prices) if theirs and has_transcripts else None,
+        analysis=explain_run(theirs, variant) if theirs and has_transcripts else None,
         links=_links_to(drawn, folder.path / TRIAL_PAGES) if drawn and folder else NO_LINKS,
-        redactor=_redactor(variant, theirs),
+        redactor=redactor_for(variant, theirs),
     )
     return evolve(subject, contrast=contrast_of(comparison, baseline, current, prices, folder))
 
@@ -130,7 +125,7 @@ def report(variant: Variant, detail: str = "", *, with_trial_pages: bool = True,
     subject = _input(variant, run or read_run(variant, with_calls=with_trial_pages), detail, links)
     if with_trial_pages:
         from_a_page = Links(relative_url(variant.evidence, folder.path / TRIAL_PAGES), "../")
-        subject = write_trial_pages(subject, folder, from_a_page, _redactor(variant, subject.run))
+        subject = write_trial_pages(subject, folder, from_a_page, redactor_for(variant, subject.run))
     subject = _with_control(subject, variant, folder if with_trial_pages else None)
     chart = chart_of(subject)
     folder.write(NOTES, json.dumps(unstructure(measurement_notes(subject, chart)), indent=2, allow_nan=False) + "\n")
@@ -144,7 +139,7 @@ def report(variant: Variant, detail: str = "", *, with_trial_pages: bool = True,
 def pdf(variant: Variant, detail: str = "") -> Path:
     """Print the report with no link into this machine's folders, which a PDF would keep as absolute paths."""
     subject = _input(variant, read_run(variant, with_calls=True), detail, NO_LINKS)
-    subject = evolve(subject, analysis=explain_run(subject.run, variant.benchmark.prices))
+    subject = evolve(subject, analysis=explain_run(subject.run, variant))
     subject = _with_control(subject, variant, None)
     page = page_html(run_page(subject, chart_of(subject)))
     write_atomically(variant.folder / PDF, print_pdf(_machine_paths([variant]).hidden_in(page, is_shared=True)))
@@ -163,9 +158,9 @@ def _contrasts(entrants: dict[Variant, Entrant], folder: ReportFolder) -> dict[t
             cells=run.candidate.all_cells,
             manifest=_configured(variant, run.candidate).manifest,
             run=run,
-            analysis=explain_run(run, variant.benchmark.prices),
+            analysis=explain_run(run, variant),
             links=_links_to(variant, folder.path / TRIAL_PAGES),
-            redactor=_redactor(variant, run),
+            redactor=redactor_for(variant, run),
         )
 
     contrasts = {}

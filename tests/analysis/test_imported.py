@@ -17,7 +17,7 @@ def agent_step(number, tool, command, output, cached):
     }
 
 
-def write_job(project, name, commands, reward, cold=None, tool="bash"):
+def write_job(project, name, commands, reward, cold=None, tool="bash", task="task"):
     steps = [
         agent_step(number, tool, command, "a line\n" * 500, 0 if number in (0, cold) else 7000 + 1000 * number)
         for number, command in enumerate(commands)
@@ -27,14 +27,14 @@ def write_job(project, name, commands, reward, cold=None, tool="bash"):
         for ours, theirs in (("input", "prompt"), ("cache", "cached"), ("output", "completion"))
     }
     result = {
-        "task_name": "set/task",
+        "task_name": f"set/{task}",
         "agent_info": {"name": name, "model_info": {"name": "kimi-k3"}},
         "agent_result": totals,
         "verifier_result": {"rewards": {"reward": reward}},
     }
     trajectory = {"schema_version": "ATIF-v1.7", "steps": [{"source": "user", "message": "Fix it."}, *steps]}
-    project.write(f"{name}/task__a/result.json", json.dumps(result))
-    project.write(f"{name}/task__a/agent/trajectory.json", json.dumps(trajectory))
+    project.write(f"{name}/{task}__a/result.json", json.dumps(result))
+    project.write(f"{name}/{task}__a/agent/trajectory.json", json.dumps(trajectory))
 
 
 def test_an_imported_job_is_explained_as_far_as_its_trajectory_allows(project):
@@ -90,3 +90,31 @@ def test_a_broken_trajectory_leaves_the_bill_unattributed(project, text):
 def test_before_any_run_it_says_so_and_starts_nothing(project):
     assert "no trials to explain" in project.run("explain", "harness=my-harness").stdout
     assert not list(project.folder.glob("runs/*/trials"))
+
+
+def test_a_key_is_masked_before_a_quote_is_cut_short(project):
+    padded = [f"echo {'x' * length} {KEY}" for length in (25, 125, 165, 265)]
+    for number, command in enumerate(padded):
+        write_job(project, "ours", [command] * 5, 0, task=f"task{number}")
+        write_job(project, "theirs", ["ls"], 1, task=f"task{number}")
+    result = json.loads((project.folder / "ours/task0__a/result.json").read_text())
+    crashed = result | {"exception_info": {"exception_type": "NonZeroAgentExitCodeError"}}
+    project.write("ours/task0__a/result.json", json.dumps(crashed))
+    project.write("ours/task0__a/agent/ours.txt", f"Error: {'x' * 275} {KEY}")
+    words, env = ["evidence=ours", "control=theirs"], {"MOONSHOT_API_KEY": KEY}
+
+    said = [project.run("explain", *words, form, env=env).stdout for form in ("format=text", "format=json")]
+    project.run("report", *words, env=env)
+
+    pages = [path.read_text() for path in project.folder.glob("runs/*/report/**/*.html")]
+    assert "crashed" in said[0] and [text for text in said + pages if KEY[:8] in text] == []
+
+
+def test_json_has_every_lost_task_and_the_terminal_counts_the_rest(project):
+    for number in range(14):
+        write_job(project, "ours", ["ls"], 0, task=f"task{number}")
+        write_job(project, "theirs", ["make"], 1, task=f"task{number}")
+    words = ["explain", "evidence=ours", "control=theirs"]
+
+    assert len(project.json(*words)[0]["comparison"]["partings"]) == 14
+    assert "and 2 more lost tasks" in project.run(*words).stdout

@@ -26,7 +26,7 @@ def write_trial_pages(report: ReportInput, folder: ReportFolder, links: Links, r
         siblings = [sibling_link(trial.result, links, is_scored=name not in set_aside) for name, trial in tries]
         for place, (evidence, trial) in enumerate(tries):
             transcript = redactor.masked(read_transcript(trial))
-            analyses[evidence] = redactor.masked(explain_trial(trial, transcript, prices))
+            analyses[evidence] = explain_trial(trial, transcript, prices, redactor)
             itself = evolve(siblings[place], tone="accent", href=None, tip="This try.")
             before, after = siblings[max(0, place - _NEAREST_TRIES) : place], siblings[place + 1 :][:_NEAREST_TRIES]
             subject = TrialInput(
