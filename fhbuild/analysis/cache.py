@@ -12,6 +12,7 @@ from itertools import zip_longest
 from attrs import define, field, frozen
 
 from fhbuild.analysis.spend import Prices
+from fhbuild.evidence.transcript_threads import UNMARKED
 from fhbuild.formatting import elapsed
 from fhbuild.records.analysis import Cause
 from fhbuild.records.transcript import Block, Message, Step, ToolSchema, Transcript, shared_length
@@ -21,6 +22,7 @@ SMALLEST_CACHED_PROMPT = 1024
 """Many providers cache no shorter one."""
 BLOCK_TOKENS = 256
 """Caches hold whole blocks, so this much of an intact prefix may be missed, or more where the counts show it."""
+NO_MARKER = "no cache_control marker was at the end of what was sent again"
 _LEAST_LOSS = 32
 _CONTEXT = 24
 _LONG_IDLE_SECONDS = 60
@@ -60,6 +62,7 @@ class CacheCheck:
         self._block = block & -block  # Blocks are powers of two.
         self._harmless: set[str] = set()
         """The settings that have changed, at this provider, with no loss."""
+        self._needs_markers = not _caches_unasked(transcript.steps)
         threads: defaultdict[int, _Thread] = defaultdict(_Thread)
         for step in transcript.steps:
             if step.is_answered:
@@ -80,7 +83,7 @@ class CacheCheck:
         if last is None or (step.purpose in ("side", "compaction") and last.purpose == step.purpose):
             return
         self.follow_ups += 1
-        names = (name for name in last.settings | step.settings if name not in self._harmless)
+        names = (name for name in last.settings | step.settings if name not in self._harmless and name != UNMARKED)
         settings = [name for name in names if last.settings.get(name) != step.settings.get(name)]
         change = _change(last, step, dropped, settings) if self._has_requests or step.is_compacted else None
         lost = self._lost_tokens(last, step, thread.size, size_before) if self._has_counts else None
@@ -92,12 +95,17 @@ class CacheCheck:
         if change and (lost is None or lost > _LEAST_LOSS or step.is_compacted):
             # What an edit leaves intact is the provider's to cache. If the edit is slight, the loss is not its doing.
             if lost is not None and self._is_beyond(step, dropped, change[0], lost, thread.size):
-                self.misses.append(Miss(step.call, "provider_miss", _idle(last, step), "", lost, usd))
+                self.misses.append(Miss(step.call, *self._why_missed(last, step), "", lost, usd))
             else:
                 self.misses.append(Miss(step.call, *change, lost, usd))
         elif lost and self._is_miss(step, lost):
-            cause: Cause | None = "provider_miss" if self._has_requests else None
-            self.misses.append(Miss(step.call, cause, _idle(last, step), "", lost, usd))
+            self.misses.append(Miss(step.call, *self._why_missed(last, step), "", lost, usd))
+
+    def _why_missed(self, last: Step, step: Step) -> tuple[Cause | None, str]:
+        """Of an intact prefix. A provider that reads less than it did last time has lost it, whatever was marked."""
+        if self._needs_markers and UNMARKED in step.settings and _cached(step) >= _cached(last) - BLOCK_TOKENS:
+            return "settings_changed", NO_MARKER
+        return "provider_miss" if self._has_requests else None, _idle(last, step)
 
     def _lost_tokens(self, last: Step, step: Step, size: int, size_before: int) -> int | None:
         """Of the tokens that were not new in this call, those that were not read from the cache."""
@@ -111,8 +119,7 @@ class CacheCheck:
         return max(0, expected - expected % self._block - (step.usage.cached_tokens or 0))
 
     def _is_miss(self, step: Step, lost: int) -> bool:
-        cached = (step.usage and step.usage.cached_tokens) or 0
-        if cached:
+        if cached := _cached(step):
             return lost > max(BLOCK_TOKENS, self._block) and cached + lost >= SMALLEST_CACHED_PROMPT
         return lost >= self._smallest
 
@@ -121,6 +128,21 @@ class CacheCheck:
             return False
         edited = step.usage.input_tokens * _size(dropped) / max(1, _head_size(step) + size)
         return lost > 10 * edited and self._is_miss(step, lost - round(edited))
+
+
+def _cached(step: Step) -> int:
+    return (step.usage and step.usage.cached_tokens) or 0
+
+
+def _caches_unasked(steps: Sequence[Step]) -> bool:
+    """Whether the provider ever read more than markers had made it store. Many that serve Messages ignore them."""
+    stored: dict[int, int] = {}
+    for step in steps:
+        if step.usage:
+            if UNMARKED in step.settings and _cached(step) > stored.get(step.thread, math.inf) + BLOCK_TOKENS:
+                return True
+            stored[step.thread] = _cached(step) + (step.usage.cache_write_tokens or 0)
+    return False
 
 
 def _size(messages: Sequence[Message]) -> int:

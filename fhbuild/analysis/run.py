@@ -4,6 +4,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from fhbuild.analysis.cache import NO_MARKER
 from fhbuild.analysis.spend import dearest_first
 from fhbuild.analysis.trial import DEAREST, explain_trial
 from fhbuild.evidence.transcript import read_transcript, redactor_for
@@ -62,17 +63,25 @@ def summed(splits: Iterable[Mapping[str, float]]) -> dict[str, float]:
 
 def _groups(breaks: Sequence[CacheBreak], trials: Sequence[TrialAnalysis]) -> Iterator[BreakGroup]:
     follow_ups = sum(trial.follow_ups for trial in trials)
-    for cause, words in _CAUSES.items():
+    for cause in _CAUSES:
         if members := [each for each in breaks if each.cause == cause]:
             how_often = "every call" if 1 < len(members) == follow_ups else plural(len(members), "call")
             yield BreakGroup(
                 cause=cause,
-                summary=f"{words} on {how_often}",
+                summary=f"{_what_happened(cause, members)} on {how_often}",
                 breaks=len(members),
                 trials=len({each.evidence for each in members}),
                 lost_usd=known_sum(each.lost_usd for each in members),
                 example=max(members, key=lambda each: each.lost_usd or 0),
             )
+
+
+def _what_happened(cause: Cause, breaks: Sequence[CacheBreak]) -> str:
+    """A missing marker has no cause of its own, and counts as a setting."""
+    unmarked = sum(each.where == NO_MARKER for each in breaks)
+    if unmarked == len(breaks):
+        return "Too few cache_control markers are set"
+    return f"{_CAUSES[cause]}, or too few cache_control markers are set," if unmarked else _CAUSES[cause]
 
 
 def group_line(group: BreakGroup, spend: Spend) -> str:

@@ -22,7 +22,7 @@ from fhbuild.records.ledger import LEDGER, Call, Protocol
 from fhbuild.records.results import ScoredRun, ScoredTrial
 from fhbuild.records.transcript import CALLS, CHANGES, INSTRUCTION, Changes, Message, ToolSchema, Transcript
 from fhbuild.records.tries import TRAJECTORY, TRANSCRIPT
-from fhbuild.records.values import Json, as_text
+from fhbuild.records.values import Json, as_text, table, tables
 from fhbuild.records.variant import Variant
 from fhbuild.store.redaction import Redactor
 
@@ -30,6 +30,7 @@ _MAX_BYTES = 1 << 30
 _SHOWN_OUTPUT = 16_000
 _HARNESS_LOG = "harness.log"
 _CONTINUES = "previous_response_id"
+_MARKER = "cache_control"
 _STORED_CONVERSATIONS = 256
 
 
@@ -120,6 +121,10 @@ def _recorded(folder: Path, trial: ScoredTrial) -> Transcript:
     return Transcript(source="gateway", steps=steps, instruction=instruction, changes=changes, is_partial=is_partial)
 
 
+def _has_marker(part: Json) -> bool:
+    return bool(part.get(_MARKER)) or any(map(_has_marker, tables(part.get("content"))))
+
+
 class _Reader:
     """Gives equal parts one identity, so that requests compare quickly and share their memory."""
 
@@ -128,6 +133,8 @@ class _Reader:
         self._asked: dict[int, list[Message]] = {}
         self._stored: dict[str, list[Message]] = {}
         """The latest conversations that a provider holds, by the id of their last reply."""
+        self._marked: list[Message] = []
+        """Those of the request being read that have a cache marker, and were not sent with it before."""
         self._system = cache(self._joined_system)
         self._tools = cache(self._joined_tools)
 
@@ -140,6 +147,8 @@ class _Reader:
             message = Message("system", tuple(content_blocks(item)))
         elif field in (None, "messages", "input"):
             message = METERS[protocol].read_item(item if isinstance(item, dict) else {"content": item})
+            if protocol == "messages" and _has_marker(table(item)):
+                self._marked.append(message)
         else:
             return as_written(item) if field in CACHED_SETTINGS else None
         return self._messages.setdefault(message, message)
@@ -151,12 +160,16 @@ class _Reader:
             stored = self._stored.get(str(request.body.get(_CONTINUES)))
             self._asked[request.call] = history = stored + history if stored else history
         start = next((index for index, message in enumerate(history) if message.role != "system"), len(history))
+        marked, self._marked = self._marked, []
+        if _MARKER in request.body:  # On the request itself, it stands for one on the last message.
+            marked += history[-1:]
         return Prompt(
             call=request.call,
             system=self._system(*lists.get("system", ()), *lists.get("instructions", ()), *history[:start]),
             tools=self._tools(*lists.get("tools", ()), *lists.get("functions", ())),
             settings={name: str(request.body[name]) for name in lists if name in CACHED_SETTINGS},
             history=history[start:],
+            marked=marked if request.protocol == "messages" else None,
             ledger=call,
         )
 

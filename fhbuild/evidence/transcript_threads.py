@@ -13,6 +13,8 @@ from fhbuild.protocols.packing import StoredReply
 from fhbuild.records.ledger import Call
 from fhbuild.records.transcript import Block, Message, Purpose, Step, Stop, ToolSchema, shared_ends, shared_length
 
+UNMARKED = "(unmarked)"
+"""Among a step's settings if the history that it repeats ends where no earlier request had a cache marker."""
 _RECENT_THREADS = 32
 _LONGEST_TURN = 300
 """In messages: how far back a request is searched for the model's last turn."""
@@ -29,6 +31,8 @@ class Prompt:
     tools: tuple[ToolSchema, ...]
     settings: dict[str, str]
     history: list[Message]
+    marked: list[Message] | None
+    """The messages on which it sets a new cache marker. None in a protocol that needs no markers."""
     ledger: Call | None
 
 
@@ -87,6 +91,7 @@ class _Sorter:
         self._awaited: dict[str | None, list[tuple[_Draft, int]]] = {}
         self._paired: set[Block] = set()
         self._seen: set[int] = set()
+        self._marked: set[Message] = set()
 
     def request(self, prompt: Prompt) -> None:
         history, ledger = prompt.history, prompt.ledger
@@ -97,6 +102,10 @@ class _Sorter:
         thread = self._thread_of(prompt, opening, turn)
         last, earlier = thread.last, thread.history
         draft.kept, draft.edits = _aligned(history, earlier)
+        if prompt.marked is not None:
+            if draft.kept and history[draft.kept - 1] not in self._marked:
+                draft.settings = prompt.settings | {UNMARKED: "true"}
+            self._marked.update(prompt.marked)
         draft.added = new = history[draft.kept :]
         draft.repeats_reply = last is not None and _repeats(turn, last)
         if last and draft.kept < len(earlier):
