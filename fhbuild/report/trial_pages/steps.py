@@ -1,7 +1,6 @@
 """A try's model calls as a reader follows them: from its transcript, or else from the little that its ledger kept."""
 
 import json
-from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 
 from attrs import evolve, frozen
@@ -10,7 +9,7 @@ from fhbuild.formatting import dollars, elapsed, joined, number, shortened
 from fhbuild.records.benchmark import PriceTable
 from fhbuild.records.ledger import Call, ToolResult
 from fhbuild.records.results import ScoredTrial
-from fhbuild.records.transcript import Block, Message, Step, Transcript
+from fhbuild.records.transcript import Block, Message, Step, Transcript, shared_ends
 from fhbuild.records.values import table
 from fhbuild.report.glossary import label
 from fhbuild.report.links import call_anchor
@@ -113,9 +112,7 @@ def opening_passages(step: Step) -> list[Passage]:
 
 def _changed_part(old: str, new: str) -> str:
     """What differs between two texts, as a diff, with a little of its lines around it."""
-    most = min(len(old), len(new))
-    start = bisect_left(range(most), True, key=lambda at: old[: at + 1] != new[: at + 1])
-    end = bisect_left(range(most - start), True, key=lambda at: old[-at - 1 :] != new[-at - 1 :])
+    start, end = shared_ends(old, new)
     first = max(start - _CONTEXT, old.rfind("\n", 0, start) + 1)
     rest = old[len(old) - end :][:_CONTEXT].partition("\n")[0]
     sides = {"-": old[first : len(old) - end] + rest, "+": new[first : len(new) - end] + rest}
