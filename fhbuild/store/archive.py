@@ -50,6 +50,11 @@ def _entries(folder: Path, omitted: dict[str, str]) -> Iterator[tuple[str, Path,
                 (untrusted if is_agents else trusted).append((Path(entry.path), f"{name}/"))
 
 
+def packed_files(folder: Path) -> list[Path]:
+    """Those that `pack` would take. As there, a closed folder or file is opened."""
+    return [path for _, path, _ in _entries(folder, {})]
+
+
 def _make_readable(path: str, status: os.stat_result) -> bool:
     needed = os.R_OK | (os.X_OK if stat.S_ISDIR(status.st_mode) else 0)
     if not os.access(path, needed):

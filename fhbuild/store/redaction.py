@@ -3,7 +3,6 @@
 import gzip
 import hashlib
 import json
-import os
 import stat
 import zlib
 from collections.abc import AsyncIterator, Iterable, Iterator
@@ -15,7 +14,7 @@ from urllib.parse import quote
 
 from attrs import evolve, frozen
 
-from fhbuild.store.archive import MAX_BYTES, file_digest
+from fhbuild.store.archive import MAX_BYTES, file_digest, packed_files
 
 MARK = b"[redacted]"
 SHORTEST_KEY = 12
@@ -123,9 +122,8 @@ class Redactor:
     def mask_folder(self, folder: Path) -> dict[str, str]:
         """Mask the files in place, or empty one that cannot be. Returns the SHA-256 of each that changed."""
         changed = {}
-        paths = (Path(home, name) for home, _, names in os.walk(folder) for name in names)
-        for path in [path for path in paths if path.is_file() and not path.is_symlink()] if self._spellings else ():
-            with suppress(PermissionError):  # Nor can it be packed.
+        for path in packed_files(folder) if self._spellings else ():
+            with suppress(PermissionError):  # Another user's file, which a runner could not take over.
                 path.chmod(path.stat().st_mode | stat.S_IRUSR | stat.S_IWUSR)
                 if self._mask_file(path):
                     changed[path.relative_to(folder).as_posix()] = file_digest(path)

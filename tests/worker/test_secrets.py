@@ -3,6 +3,8 @@
 import gzip
 import os
 import signal
+import subprocess
+import sys
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -55,3 +57,15 @@ def test_a_secret_is_masked_in_place_across_a_blocks_edge(tmp_path_factory, offs
     (folder / "log").write_bytes(before + secret.encode() + after)
     assert list(Redactor([secret], 6).mask_folder(folder)) == ["log"]
     assert (folder / "log").read_bytes() == before + b"[redacted]".ljust(len(secret), b"*")[: len(secret)] + after
+
+
+def test_a_secret_is_masked_in_a_folder_that_the_agent_closed(tmp_path):
+    for mode in (0o000, 0o100, 0o400):
+        (tmp_path / f"agent/{mode}").mkdir(parents=True)
+        (tmp_path / f"agent/{mode}/log").write_text("hunter2")
+        (tmp_path / f"agent/{mode}/log").chmod(0o400)
+        (tmp_path / f"agent/{mode}").chmod(mode)
+    code = "from fhbuild.store.redaction import *; print(len(Redactor(['hunter2'], 6).mask_folder(Path.cwd())))"
+
+    # In a user namespace with no map, even root is held to a file's mode.
+    assert subprocess.check_output(["unshare", "--user", sys.executable, "-c", code], cwd=tmp_path) == b"3\n"
