@@ -182,6 +182,9 @@ class _Walk:
 
 def _matches(folder: Path, pattern: str) -> set[str]:
     path = PurePosixPath(pattern)
+    if path.name == "**" and len(path.parts) > 1:
+        # glob would name each file in the folder, and a key file that is named is taken.
+        return {name for name in _matches(folder, str(path.parent)) if (folder / name).is_dir()}
     if path.parts and not path.is_absolute() and ".." not in path.parts:
         with suppress(ValueError):
             found = [folder / path] if (folder / path).exists() else folder.glob(str(path))
