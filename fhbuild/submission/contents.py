@@ -39,6 +39,8 @@ DEVIATIONS = "deviations.json"
 BASELINES = "baselines"
 RUNS, IMPORTED = "runs", "evidence"
 _MAX_CELL_DEPTH = 10
+_WRITERS = ("msgspec", "pygal")
+"""The libraries that write derived files."""
 _PRIVATE = re.compile(rf"{TRANSCRIPT}/|{re.escape(TRAJECTORY)}$|jobs/[^/]+/[^/]+/(steps/[^/]+/)?agent/")
 _COLUMNS = (
     *("id", "attempt", "status", "cost_first_cold_usd", "cost_usd", "observed_cost_usd", "duration_seconds", "turns"),
@@ -77,13 +79,15 @@ class Submission:
 @cache
 def code_digest() -> str:
     """Equal only where the same evidence gives the same bytes. In a checkout, code changes without its version."""
+    from importlib import metadata  # Slow to import, and needed only here.
+
     package = Path(fhbuild.__file__).parent
     files = (
         path
         for path in regular_files(package)
         if not {"__pycache__", "bundled", "conf"} & set(path.parts[len(package.parts) :])
     )
-    return digest([sys.version_info[:2], sorted(map(file_digest, files))])[:16]
+    return digest([sys.version_info[:2], list(map(metadata.version, _WRITERS)), sorted(map(file_digest, files))])[:16]
 
 
 def is_private(part: str) -> bool:

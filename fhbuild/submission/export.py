@@ -10,11 +10,12 @@ from attrs import evolve
 from fhbuild import __version__
 from fhbuild.compare.controls import control_paths
 from fhbuild.config.files import BUNDLED
+from fhbuild.config.load import load
 from fhbuild.errors import EvidenceError
 from fhbuild.evidence.files import is_folder, regular_files, walk
 from fhbuild.evidence.layout import read_layout
 from fhbuild.evidence.verifier import REWARD_FILES
-from fhbuild.records.benchmark import Pinned
+from fhbuild.records.benchmark import Benchmark, Pinned
 from fhbuild.records.identity import variant_id
 from fhbuild.records.manifest import Manifest
 from fhbuild.records.tries import TRAJECTORY, TRY_RECORD
@@ -68,17 +69,22 @@ def _stored_manifest(folder: Path) -> Manifest | None:
     return read_layout(folder).manifest if (folder / MANIFEST).is_file() else None
 
 
+def _is_default(benchmark: Benchmark) -> bool:
+    """Whether it is what `evidence=` gets with no other override, in a folder that has no conf/."""
+    [default] = load(["evidence=."], BUNDLED)
+    return benchmark == default.benchmark
+
+
 def _as_its_own_run(variant: Variant) -> Variant:
     """A stored run that `evidence=` names keeps its id and its benchmark, unless another way to score it is given."""
     manifest = None if variant.manifest else _stored_manifest(variant.evidence)
     if manifest is None:
         return variant
     asked, own = variant.benchmark, manifest.benchmark
-    is_default = (asked.name, asked.scoring, asked.prices_overridden) == ("frontier-v1", "frontier-v1", False)
-    if asked.name == own.name or not is_default:
-        if evolve(asked, title=None, url=None, prices=evolve(asked.prices, aliases=own.prices.aliases)) != own:
-            return variant
+    if evolve(asked, title=None, url=None, prices=evolve(asked.prices, aliases=own.prices.aliases)) == own:
         own = evolve(own, baselines=asked.baselines, title=asked.title, url=asked.url)
+    elif not _is_default(asked):
+        return variant
     elif pinned := own.baselines:
         bundled = (path for path in BUNDLED.glob("*.csv") if file_digest(path) == pinned.sha256)
         own = evolve(own, baselines=Pinned(pinned.sha256, next(bundled, None)))

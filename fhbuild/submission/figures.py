@@ -24,6 +24,12 @@ _NAMES = {
 """The keys whose text is a fact. Any other text is prose, which a release may reword."""
 _PROSE_LISTS = {"flags", "methodology_notes", "rules", "deviations", "obstacles", "departures", "qualifiers"}
 _DOUBT = {"cells_in_doubt", "passes_low", "passes_high", "pass_rate_low", "pass_rate_high"}
+_ROUNDED_SUMS = {
+    **{f"summary.{key}": 0.01 for key in ("baseline_cost_cents", "current_cost_cents", "cost_delta_cents")},
+    "summary.cost_delta_percent": 0.01,
+    "summary.avg_score_delta": 0.0001,
+}
+"""Of fd-evals' delta report, with their last place. Python adds floats differently since 3.12, which can tip a half."""
 _HEADLINE = re.compile(r"^\| (Pass rate|Tasks passed|Cost per pass) \| [*\\$]*([0-9]+(?:\.([0-9]+))?)", re.MULTILINE)
 _MOST_TEXT = 2**25
 _LISTED = 3
@@ -41,7 +47,8 @@ def _differing(claimed: object, made: object, path: str, skipped: Collection[str
             yield from _differing(claimed[name], made[name], f"{path}.{name}".lstrip("."), skipped)
     elif type(claimed) in (int, float) and type(made) in (int, float):
         one, other = number(claimed), number(made)
-        if one is None or other is None or not math.isclose(one, other, rel_tol=1e-9, abs_tol=1e-12):
+        slack = 1.5 * _ROUNDED_SUMS.get(path, 0) or 1e-12
+        if one is None or other is None or not math.isclose(one, other, rel_tol=1e-9, abs_tol=slack):
             yield f"{path} is {claimed!r:.80}, but the evidence gives {made}"
     elif claimed != made and (key in _NAMES or not {type(claimed), type(made)} <= {str, type(None)}):
         yield f"{path} is {json.dumps(claimed)[:80]}, but the evidence gives {json.dumps(made)[:80]}"

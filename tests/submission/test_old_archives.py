@@ -1,12 +1,17 @@
 """Archives that fhbuild 0.1.0 exported. Never make them again: add a folder for each release."""
 
 import shutil
+from importlib import metadata
 
 import pytest
 
 from fhbuild.errors import EvidenceError
+from fhbuild.submission.contents import code_digest
+from fhbuild.submission.figures import changed_figures
 from fhbuild.submission.verify import verify
+from tests import tiny
 from tests.conftest import ROOT, Project
+from tests.scoring.runs import write
 from tests.submission.archives import contents, exported, named, repacked
 
 OLD = ROOT / "tests/stored/archives-0.1.0"
@@ -93,3 +98,34 @@ def test_an_old_archive_that_merged_two_models_says_so(capsys):
     verify(OLD / "two-models.tar.gz")
 
     assert "Corrected rule: two models never merge into one result, and it has m1, m2" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("claim", "differences"), [(64.28, 0), (64.26, 0), (64.29, 1)])
+def test_a_rounded_sum_may_fall_either_way_as_pythons_add_floats_differently(tmp_path, claim, differences):
+    def delta(folder, cents):
+        document = {"summary": {"current_cost_cents": cents}, "task_deltas": [{"current_cost_cents": cents}]}
+        return write(tmp_path / folder / "fd-evals-delta.json", document)
+
+    found = [each.split(".")[0] for each in changed_figures(delta("claimed", claim), delta("made", 64.27))]
+
+    assert found == ["summary"] * differences + ["task_deltas"]
+
+
+@pytest.mark.parametrize("library", ["pygal", "msgspec"])
+def test_the_same_code_on_another_library_is_not_held_to_the_same_bytes(monkeypatch, library):
+    before, version = code_digest(), metadata.version
+    monkeypatch.setattr(metadata, "version", lambda name: "99" if name == library else version(name))
+
+    assert code_digest.__wrapped__() != before
+
+
+@pytest.mark.parametrize("override", ["benchmark.results=null", "benchmark.prices.models.k3.output=9"])
+def test_a_run_that_changed_the_default_benchmark_keeps_its_id_too(project, override):
+    project.run("normalize", *tiny.set_up(project, 1), override)
+    [run] = project.variants()
+
+    archive = exported(project, f"evidence={run}", "out=elsewhere")
+    rescored = exported(project, f"evidence={run}", "out=elsewhere", "benchmark.model=another")
+
+    assert archive.name == f"{run.name}.tar.gz" != rescored.name
+    verify(archive)
