@@ -1,5 +1,6 @@
 """What `control=` stands for, and how a variant compares with it."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -46,7 +47,7 @@ def _baselines(variant: Variant) -> Sequence[Baseline]:
 
 def _locate(name: str, variant: Variant) -> Path | Baseline:
     """A control that is not a harness."""
-    path, settings = Path(name).expanduser(), variant.settings
+    path, settings = Path(os.path.expanduser(name)), variant.settings
     if name.lower().startswith(_PUBLISHED) and not path.exists():
         baselines = _baselines(variant)
         if baseline := baseline_of(name[len(_PUBLISHED) :], baselines):

@@ -24,6 +24,11 @@ class MissingValue(ConfigError):
     """A key that is `???` in its file was given no value."""
 
 
+def user_path(project: Path, written: str) -> Path:
+    """As a shell reads it: `~name` stays as it is if there is no such user, where `Path.expanduser` raises."""
+    return project / os.path.expanduser(written)
+
+
 def read_small(path: Path, limit: int = MAX_BYTES) -> str:
     if path.is_file() and path.stat().st_size > limit:
         raise ConfigError(f"{path} is over the limit of {limit // 2**20} MiB for such a file; check the path")

@@ -10,7 +10,7 @@ from attrs import evolve, frozen
 from fhbuild.config.benchmark import BenchmarkSection, resolve_benchmark
 from fhbuild.config.checkout import Checkout
 from fhbuild.config.credentials import checked_secrets, refuse_credentials, refuse_keys_in_source
-from fhbuild.config.files import BUILT_IN, GROUPS, choices, read_small, refuse_near_misses
+from fhbuild.config.files import BUILT_IN, BUNDLED, GROUPS, choices, read_small, refuse_near_misses, user_path
 from fhbuild.config.memo import Compositions, Job
 from fhbuild.config.tasks import Selection, TaskSet, select, warnings_of
 from fhbuild.errors import ConfigError
@@ -146,7 +146,14 @@ class Loader:
         return found
 
     def _path(self, value: object, key: str) -> Path:
-        return self._project / Path(_strict(value, str, key)).expanduser()
+        return user_path(self._project, _strict(value, str, key))
+
+    def _harness_path(self, value: object, key: str) -> Path:
+        """Today's files never stand in for a revision's: an edit would be compared with itself, and pass any gate."""
+        path = self._path(value, key)
+        if self._past and not any(map(path.resolve().is_relative_to, (self._past.revision.top, BUNDLED.resolve()))):
+            raise ConfigError(f"{key} ({path.resolve()}) is outside the repository")
+        return self._as_it_was(path)
 
     def _configuration(self, plain: dict[str, Any], overrides: tuple[str, ...]) -> Configuration:
         for key in plain.keys() - _KEYS:
@@ -237,7 +244,7 @@ class Loader:
         if (script := values.pop("install_script", None)) is not None:
             if values.get("install"):
                 raise ConfigError("harness has both install and install_script; keep one")
-            values["install"] = read_small(self._as_it_was(self._path(script, "harness.install_script")))
+            values["install"] = read_small(self._harness_path(script, "harness.install_script"))
             refuse_credentials(values["install"], secret_name, key="harness.install_script")
         source = values.pop("source", None)
         include = _strict(values.pop("include", None) or (), tuple[str, ...], "harness.include")
@@ -248,7 +255,7 @@ class Loader:
             if include:
                 raise ConfigError("harness.include names paths of harness.source, which is not set; set that too")
             return harness
-        folder = self._as_it_was(self._path(source, "harness.source").resolve())
+        folder = self._harness_path(source, "harness.source").resolve()
         if harness.repo or not folder.is_dir():
             raise ConfigError(f"harness.source ({folder}) must be a folder, and stands in place of repo and commit")
         inputs = folder, include, secret_name

@@ -77,7 +77,10 @@ class OverrideReader:
             return [override]
         if not override.is_discrete_sweep():
             raise ConfigError(f"{word} has no end of values; use a list such as a,b, or range() or glob()")
-        values = list(itertools.islice(override.sweep_string_iterator(), MAX_JOBS + 1))
+        try:
+            values = list(itertools.islice(override.sweep_string_iterator(), MAX_JOBS + 1))
+        except ValueError as error:
+            raise ConfigError(f"{word} cannot be swept ({error}); correct it") from None
         if not values:
             raise ConfigError(f"{word} matches nothing; widen it")
         return [self.parse(f"{override.get_key_element()}={item}") for item in values]

@@ -6,7 +6,7 @@ from pathlib import Path
 from attrs import field, frozen
 from attrs.validators import gt, optional
 
-from fhbuild.config.files import read_small
+from fhbuild.config.files import read_small, user_path
 from fhbuild.errors import ConfigError
 from fhbuild.formatting import shown
 from fhbuild.records.convert import nearest, significant
@@ -45,8 +45,8 @@ class Selection:
 
 def select(chosen: TaskSet, project: Path, key: str, spare_corpora: tuple[Corpus, ...] = ()) -> Selection:
     """A list file may also name tasks of the `spare_corpora`."""
-    path = project / Path(chosen.path).expanduser() if chosen.path else None
-    folder = project / Path(chosen.folder).expanduser() if chosen.folder else None
+    path = user_path(project, chosen.path) if chosen.path else None
+    folder = user_path(project, chosen.folder) if chosen.folder else None
     ids, corpora, source = chosen.ids, chosen.corpora, f"{key}.ids"
     if path and path.is_dir():
         folder, ids, corpora = path, None, ()

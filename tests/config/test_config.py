@@ -85,6 +85,10 @@ def test_a_misspelt_target_gets_the_nearest(project):
         (["tasks.path=absent.txt"], "absent.txt cannot be read"),
         (["topology=external-service"], "topology.reset is missing"),
         (["replicate=range(1,100000)"], "more than 2000 variants"),
+        (["replicate=range(1,3,0)"], "must not be zero"),
+        (["tasks.path=~nobody-here/tasks"], "~nobody-here/tasks cannot be read"),
+        (["harness.source=~nobody-here"], "must be a folder"),
+        (["benchmark.results=~nobody-here.csv"], "cannot be read"),
         (["control=my-harness"], "is the harness under test"),
     ],
 )

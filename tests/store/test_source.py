@@ -96,7 +96,8 @@ def test_a_source_has_its_own_files_and_none_of_ours_and_no_keys(here, is_in_git
     own |= {"agent/agent.py", ".gitignore"}
     assert taken(here.folder) == own
     assert taken(here.folder, "./dist/", "deep/.npmrc") == own | {"dist/main.js", "deep/.npmrc"}
-    assert taken(here.folder, "dist/*.js") == own | {"dist/main.js"}
+    assert ".env" not in taken(here.folder, "*/**")
+    assert taken(here.folder, "dist/**") == taken(here.folder, "dist/*.js") == own | {"dist/main.js"}
 
     plain = source_of(*OWN)
     assert "dist/, id_rsa" in capsys.readouterr().err
@@ -178,3 +179,16 @@ def test_a_revision_as_control_reuses_its_trials_and_builds_what_it_lacks(here):
     assert len(tiny.tries(here) - paid) == 3
     assert sorted(json.loads((run / "candidate.json").read_text())["successful"] for run in here.variants()) == [0, 2]
     assert git(here.folder, "diff", "--cached") == ""
+
+
+@pytest.mark.parametrize("key", ["source", "install_script"])
+def test_a_revision_is_no_control_for_files_outside_its_repository(here, key):
+    here.write("../beside/install.sh", "true")
+    commit_all(here.folder)
+    here.write("../beside/install.sh", "false")
+    path = "../beside" if key == "source" else "../beside/install.sh"
+
+    line = here.refusal("compare", *OWN[::2], f"harness.{key}={path}", "control=git:HEAD", "fail_on=regression")
+
+    assert f"harness.{key}" in line and "outside the repository" in line
+    assert "has changed since HEAD" in here.run("compare", "control=git:HEAD").stdout
