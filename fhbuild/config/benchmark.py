@@ -8,10 +8,9 @@ from typing import Any
 import yaml
 from attrs import evolve, field, frozen
 
-from fhbuild.config.files import BUILT_IN, read_small
+from fhbuild.config.files import BUILT_IN, read_small, user_path
 from fhbuild.config.tasks import TaskSet, select
 from fhbuild.errors import ConfigError
-from fhbuild.formatting import one_line
 from fhbuild.records.benchmark import Benchmark, Pinned, PriceTable, Requirements, Ruling, Scoring, model_id
 from fhbuild.records.convert import Mismatch, nearest, structure
 from fhbuild.records.manifest import RUNNER_VERSIONS
@@ -62,7 +61,7 @@ def _read_json[T](path: Path, kind: type[T]) -> T:
 def _task_ids(section: BenchmarkSection, project: Path) -> tuple[str, ...]:
     if section.definition is None:
         return tuple(task.id for task in select(section.tasks, project, "benchmark.tasks").tasks)
-    path = project / Path(section.definition).expanduser()
+    path = user_path(project, section.definition)
     definition = _read_json(path, _Definition)
     count = len(set(definition.task_ids))
     if count != len(definition.task_ids) or definition.task_count not in (None, count) or not count:
@@ -80,7 +79,7 @@ def _frozen_prices(name: str) -> PriceTable | None:
 def _prices(section: BenchmarkSection, project: Path, *, match_exactly: bool) -> tuple[PriceTable, bool]:
     """The table, and whether it departs from the one that the benchmark froze."""
     if isinstance(section.prices, str):
-        table = _read_json(project / Path(section.prices).expanduser(), PriceTable)
+        table = _read_json(user_path(project, section.prices), PriceTable)
     else:
         table = structure(section.prices, PriceTable, key="benchmark.prices", forbid_extra_keys=True)
     if table.currency != "USD":
@@ -99,7 +98,7 @@ def _prices(section: BenchmarkSection, project: Path, *, match_exactly: bool) ->
 def _baselines(section: BenchmarkSection, project: Path) -> Pinned | None:
     if section.results is None:
         return None
-    path = project / Path(section.results).expanduser()
+    path = user_path(project, section.results)
     return Pinned(hashlib.sha256(read_small(path, MAX_RESULTS_BYTES).encode()).hexdigest(), path)
 
 
@@ -109,14 +108,14 @@ def _rulings(section: BenchmarkSection, project: Path, task_ids: tuple[str, ...]
         return ()
     if section.scoring != "frontier-v1.1":
         raise ConfigError("benchmark.rulings changes no score under frontier-v1; set benchmark.scoring=frontier-v1.1")
-    path = project / Path(section.rulings).expanduser()
+    from fhbuild.config.document import load_yaml  # It brings OmegaConf, which a remembered composition does without.
+
+    path = user_path(project, section.rulings)
+    listed = load_yaml(read_small(path), path) or []
     try:
-        listed = yaml.load(read_small(path), QUICK_YAML) or []
         rulings = structure(listed, tuple[Ruling, ...], key="rulings", forbid_extra_keys=True)
     except Mismatch as error:
         raise ConfigError(f"{path}: {error}; each ruling is a list item with task, attempt and reason") from None
-    except (yaml.YAMLError, RecursionError) as error:
-        raise ConfigError(f"{path} is not YAML ({one_line(error)}); correct it there") from None
     spellings = {spelling.lower(): name for name in task_ids for spelling in (name.rpartition("/")[2], name)}
     for ruling in rulings:
         if ruling.task.lower() not in spellings and "/" not in ruling.task:

@@ -34,11 +34,12 @@ def _values(value: object, depth: int = 0) -> Iterator[object]:
         yield from _values(item, depth + 1)
 
 
-def parse_yaml(text: str, path: Path) -> dict[str, Any]:
+def load_yaml(text: str, path: Path) -> Any:
+    """A file that a person wrote. A repeated key is refused, and a date stays text."""
     try:
         document = yaml.load(text, _Loader)
         # A few nested aliases can stand for billions of values.
-        values = list(islice(_values(document), MAX_VALUES + 1))
+        count = len(list(islice(_values(document), MAX_VALUES + 1)))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         fix = "retype its no-break spaces" if "\xa0" in text else "indent with spaces, and quote text with : or #"
@@ -47,12 +48,18 @@ def parse_yaml(text: str, path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path} is nested more than {MAX_DEPTH} deep; flatten it") from None
     except (yaml.YAMLError, ValueError, TypeError) as error:
         raise ConfigError(f"{path} is not YAML ({str(error).splitlines()[0]}); write `key: value` lines") from None
-    if len(values) > MAX_VALUES:
+    if count > MAX_VALUES:
         raise ConfigError(f"{path} expands to more than {MAX_VALUES} values; use fewer aliases")
+    return document
+
+
+def parse_yaml(text: str, path: Path) -> dict[str, Any]:
+    """A file of configuration."""
+    document = load_yaml(text, path)
     if not isinstance(document, dict | None):
         raise ConfigError(
             f"{path} holds a {'list' if isinstance(document, list) else 'text'}; write `key: value` lines"
         )
-    for value in values:
+    for value in _values(document):
         refuse_foreign_resolvers(value if isinstance(value, str) else "", path)
     return document or {}

@@ -96,31 +96,36 @@ def _published(benchmark: Benchmark) -> _Published:
 @lru_cache(maxsize=4)
 def _read(_content: Pinned, path: Path, task_ids: tuple[str, ...], scoring: Scoring) -> _Published:
     content = read_text(path)
+    spellings = {spelling.casefold(): name for name in task_ids for spelling in (name.rpartition("/")[2], name)}
     try:
         if content.lstrip().startswith("{"):
             document = table(json.loads(content))
             harnesses = _from_arena(document) if "trial_fields" in document else tables(document.get("harnesses"))
         elif (rows := read_table(content, ("harness", "task", "status"), _CELL_NUMBERS)) is not None:
-            harnesses = _from_cells(rows)
+            harnesses = _from_cells(rows, spellings)
         elif rows := read_table(content, ("model", "harness", "cache_hit_rate"), _BOARD_NUMBERS):
             return _Published(boards=_from_boards(rows))
         else:
             raise ValueError("no row names the columns harness, task and status")
-        return _scored(harnesses, task_ids, scoring)
+        return _scored(harnesses, spellings, scoring)
     except (ValueError, csv.Error, RecursionError) as error:
         raise ConfigError(
             f"{path} cannot be read as results ({error}); see docs/benchmarks.md for the formats"
         ) from None
 
 
-def _from_cells(rows: list[Json]) -> list[Json]:
-    """A row with no task is about the harness."""
+def _from_cells(rows: list[Json], spellings: dict[str, str]) -> list[Json]:
+    """A row with no task is about the harness. A model goes by its first spelling."""
+    written_models = dict.fromkeys(row["model"] for row in rows if "model" in row)
+    models = {name: next(first for first in written_models if is_same_model(first, name)) for name in written_models}
     harnesses: dict[tuple[str, str], Json] = {}
     lines: dict[object, int] = {}
     for row in rows:
         if "harness" not in row:
             raise ValueError(f"line {row['line']} names no harness")
-        key = (row["harness"].casefold().rstrip("."), row.get("model", "").casefold())
+        if "model" in row:
+            row["model"] = models[row["model"]]
+        key = (row["harness"].casefold().rstrip("."), row.get("model", ""))
         harness = harnesses.setdefault(
             key, {"name": row["harness"].rstrip("."), "model": row.get("model"), "task_details": []}
         )
@@ -132,7 +137,8 @@ def _from_cells(rows: list[Json]) -> list[Json]:
         written = row.get("status", "")
         if (status := written.lower().replace(" ", "_")) not in _STATUSES:
             raise ValueError(f"line {row['line']}: status is {written[:40]!r}, which is none of {', '.join(_STATUSES)}")
-        first = lines.setdefault((key, row["task"].casefold(), row.get("attempt") or 1), row["line"])
+        task = row["task"].casefold()
+        first = lines.setdefault((key, spellings.get(task, task), row.get("attempt") or 1), row["line"])
         if first != row["line"]:
             raise ValueError(f"lines {first} and {row['line']} both give {row['task'][:80]} for {row['harness'][:80]}")
         harness["task_details"].append(row | {"id": row["task"], "status": status})
@@ -236,10 +242,9 @@ def _cell(row: Json, spellings: dict[str, str], scoring: Scoring) -> Cell:
     )
 
 
-def _scored(harnesses: list[Json], task_ids: tuple[str, ...], scoring: Scoring) -> _Published:
+def _scored(harnesses: list[Json], spellings: dict[str, str], scoring: Scoring) -> _Published:
     if not harnesses or not all(text(harness.get("name")) for harness in harnesses):
         raise ValueError("it must list at least one harness, each with a name")
-    spellings = {spelling.casefold(): name for name in task_ids for spelling in (name.rpartition("/")[2], name)}
     baselines: dict[str | None, list[Baseline]] = defaultdict(list)
     for harness in harnesses:
         cells = [_cell(row, spellings, scoring) for row in tables(harness.get("task_details"))]

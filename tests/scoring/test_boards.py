@@ -81,7 +81,9 @@ def test_a_ruling_fails_a_pass_and_the_score_is_kept_both_ways(job, tmp_path):
         ("- {task: fix-gti, attempt: 1, reason: r}", CHOICE, "did you mean fix-git"),
         ("- {task: fix-git, reason: r}", CHOICE, "attempt is missing"),
         ("task: fix-git", CHOICE, "must be a list"),
-        ("- [", CHOICE, "is not YAML"),
+        ("- [", CHOICE, "line 1"),
+        ("- task: fix-git\n  attempt: 1\n  reason: r\n  task: dna-insert", CHOICE, "line 4: found duplicate key task"),
+        ("- {task: fix-git, attempt: 2026-13-45, reason: r}", CHOICE, "must be a whole number"),
         ("[]", "benchmark=frontier-v1", "benchmark.scoring=frontier-v1.1"),
     ],
 )
@@ -273,3 +275,15 @@ def test_the_tasks_and_prices_are_the_published_ones(conformance):
             rates = LITE.prices.rates_for(row["baseten_id"])
             listed = [float(row[name]) for name in ("input", "input", "cached_input", "output")]
             assert [rates.fresh_input, rates.cache_write, rates.cache_read, rates.output] == listed
+
+
+def test_a_table_may_spell_a_model_or_a_task_in_several_ways(tmp_path):
+    def baselines(*rows):
+        write(tmp_path / "mine.csv", "\n".join(["harness,model,task,status", *rows]))
+        return read_baselines(benchmark_of(tmp_path, CHOICE, "benchmark.results=mine.csv"), "kimi-k3")
+
+    rows = ["a,Kimi K3,fix-git,success", "b,kimi-k3,fix-git,failure", "b,moonshotai/Kimi-K3,dna-insert,success"]
+
+    assert [(each.name, each.completed) for each in baselines(*rows)] == [("a", 1), ("b", 2)]
+    with pytest.raises(ConfigError, match="lines 2 and 3 both give"):
+        baselines(f"a,kimi-k3,{ONE},success", f"a,kimi-k3,{ONE.partition('/')[2]},failure")
