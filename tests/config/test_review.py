@@ -49,6 +49,19 @@ def test_a_change_to_a_shared_default_is_priced_from_the_stored_runs(project):
     assert (git(project, "status", "--porcelain"), len(tiny.tries(project))) == (status, 2)
 
 
+def test_an_edit_that_reaches_no_trial_invalidates_none(project):
+    words = tiny.set_up(project, 2)
+    project.run("trials", *words)
+    commit(project)
+    project.write("tasks/t00/README.md", "What this task is for.\n")
+    project.write("tasks/t01/instruction.md", "Something else.\n")
+
+    own = section(project.run("review", "base=main", words[1]).stdout, "`harness=tiny`")
+
+    assert "invalidated: 1 of 2" in own and "To run: 1 trial," in own and "1 valid trial," in own
+    assert project.json("plan", *words)[0]["trials_to_run"] == 1
+
+
 def test_an_experiment_that_leaves_the_protocol_loses_comparability(project):
     protocol = (BUILT_IN / "experiment/frontier-v1.yaml").read_text()
     project.write("conf/experiment/nightly.yaml", protocol)

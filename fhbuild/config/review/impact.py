@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from fhbuild.compare.comparability import published_name, warms_up_on_formal_tasks
 from fhbuild.compare.conditions import configured, differences
@@ -18,6 +18,7 @@ from fhbuild.records.identity import conditions, conditions_key, trial_key, vari
 from fhbuild.records.manifest import Manifest, TaskRef
 from fhbuild.records.results import CANDIDATE
 from fhbuild.schedule.estimate import Estimate, Estimator
+from fhbuild.store.content import task_parts
 from fhbuild.store.runs import read_manifest, stored_runs, trial_name
 from fhbuild.store.tries import is_recorded_valid
 
@@ -57,6 +58,20 @@ def _fields(manifest: Manifest) -> dict[str, object]:
 def _trials(manifest: Manifest) -> dict[str, tuple[TaskRef, int]]:
     key, attempts = conditions_key(manifest), range(1, manifest.attempts + 1)
     return {trial_key(key, task, attempt): (task, attempt) for task in manifest.tasks for attempt in attempts}
+
+
+def _as_scheduled(old: Manifest, new: Manifest) -> Manifest:
+    """`new`, with the old task in place of one whose edit reaches neither the agent nor the verifier."""
+    earlier, plays_solution = {task.id: task for task in old.tasks}, new.provider.is_rehearsal
+
+    def standing(task: TaskRef) -> TaskRef:
+        was = earlier.get(task.id, task)
+        if was == task or not (was.path and task.path):
+            return task
+        before, after = (task_parts(path, plays_solution=plays_solution) for path in (was.path, task.path))
+        return was if before == after else task
+
+    return evolve(new, tasks=tuple(map(standing, new.tasks)))
 
 
 def _requirements(manifest: Manifest) -> dict[str, bool]:
@@ -107,7 +122,8 @@ class Assessor:
         return impacts
 
     def _impact(self, subject: GroupChoice, old: Manifest, new: Manifest, fields: Sequence[Change]) -> Impact:
-        had, has = _trials(old), _trials(new)
+        scheduled = _as_scheduled(old, new)
+        had, has = _trials(old), _trials(scheduled)
         to_run = [(new, task) for key, (task, _) in has.items() if key not in had]
         return Impact(
             subject=subject,
@@ -121,7 +137,7 @@ class Assessor:
             to_run=len(to_run),
             rerun=self._estimator.total(to_run),
             is_rehearsal=new.provider.is_rehearsal,
-            stored=tuple(self._stored(subject, old, new)),
+            stored=tuple(self._stored(subject, old, scheduled)),
         )
 
     def _stored(self, subject: GroupChoice, old: Manifest, new: Manifest) -> Iterator[StoredLoss]:

@@ -3,7 +3,8 @@
 import os
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from attrs import field, frozen
@@ -62,7 +63,9 @@ def _point_at(bundled: Path, tree: Path) -> None:
             path.write_bytes(old)
 
 
-def resolve_at(name: str, project: Path, out: Path, overrides: Sequence[str]) -> Resolved:
+@contextmanager
+def resolved_at(name: str, project: Path, out: Path, overrides: Sequence[str]) -> Iterator[Resolved]:
+    """The files that its manifests name last until the block ends."""
     revision = Revision.named(name, project, f"base={name}")
     top = revision.top
     with tempfile.TemporaryDirectory(prefix="fhbuild-review-") as scratch:
@@ -74,4 +77,4 @@ def resolve_at(name: str, project: Path, out: Path, overrides: Sequence[str]) ->
                 (past.tree.parent / neighbour.name).symlink_to(neighbour)
         if (bundled := past.as_it_was(BUNDLED)) != BUNDLED:
             _point_at(bundled, past.tree)
-        return resolve_all(past.as_it_was(project), overrides, past.as_it_was(BUILT_IN))
+        yield resolve_all(past.as_it_was(project), overrides, past.as_it_was(BUILT_IN))
