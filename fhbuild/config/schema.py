@@ -105,7 +105,7 @@ def _record(kind: type) -> Json:
 
 
 def _value(kind: Any) -> Json:
-    is_union = typing.get_origin(kind) in (types.UnionType, typing.Union)
+    is_union = isinstance(kind, types.UnionType)
     choices = [_shape(each) for each in (typing.get_args(kind) if is_union else (kind,))]
     choices += [] if _shape(str) in choices else [_DEFERRED]
     return {"anyOf": choices} if len(choices) > 1 else choices[0]
