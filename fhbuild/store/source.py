@@ -32,9 +32,9 @@ _KEY_FILE = re.compile(
 )
 
 
-def _is_key_file(entry: Entry) -> bool:
+def _is_key_file(entry: Entry | Path) -> bool:
     if entry.name.endswith((".pem", ".key")) and entry.is_file():
-        with open(entry.path, "rb") as file:
+        with open(entry, "rb") as file:
             return entry.name.endswith(".key") or b"PRIVATE KEY" in file.read(1 << 16)
     return bool(_KEY_FILE.fullmatch(entry.name))
 
@@ -181,14 +181,17 @@ class _Walk:
 
 
 def _matches(folder: Path, pattern: str) -> set[str]:
+    """A key file is taken only by its whole name, never by a wildcard."""
     path = PurePosixPath(pattern)
-    if path.name == "**" and len(path.parts) > 1:
-        # glob would name each file in the folder, and a key file that is named is taken.
-        return {name for name in _matches(folder, str(path.parent)) if (folder / name).is_dir()}
+
+    def is_unnamed_key(step: Path) -> bool:
+        return step.name not in path.parts and _is_key_file(folder / step)
+
     if path.parts and not path.is_absolute() and ".." not in path.parts:
         with suppress(ValueError):
             found = [folder / path] if (folder / path).exists() else folder.glob(str(path))
-            return {match.relative_to(folder).as_posix() for match in found}
+            names = (match.relative_to(folder) for match in found)
+            return {name.as_posix() for name in names if not any(map(is_unnamed_key, (name, *name.parents[:-1])))}
     return set()
 
 

@@ -96,7 +96,8 @@ def test_a_source_has_its_own_files_and_none_of_ours_and_no_keys(here, is_in_git
     own |= {"agent/agent.py", ".gitignore"}
     assert taken(here.folder) == own
     assert taken(here.folder, "./dist/", "deep/.npmrc") == own | {"dist/main.js", "deep/.npmrc"}
-    assert ".env" not in taken(here.folder, "*/**")
+    for wildcard in ("*", "**", "*/*", "*/**", "**/*", "dist/*", "**/*.pem"):
+        assert taken(here.folder, wildcard).isdisjoint({*keys, "dist/.env", "certs/mine.pem"}), wildcard
     assert taken(here.folder, "dist/**") == taken(here.folder, "dist/*.js") == own | {"dist/main.js"}
 
     plain = source_of(*OWN)
