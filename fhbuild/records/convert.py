@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 import attrs
 import cattrs
+from cattrs.cols import mapping_structure_factory
 
 UNHASHED = {"unhashed": True}
 """Field metadata: the value cannot change an outcome or a score, so it is in no id and no stored manifest."""
@@ -75,7 +76,7 @@ def _reader(forbid_extra_keys: bool) -> cattrs.Converter:
     )
     converter.register_structure_hook_factory(
         _is_a(dict),
-        lambda kind: _only_from(dict, "a mapping", converter.gen_structure_mapping(kind)),
+        lambda kind: _only_from(dict, "a mapping", mapping_structure_factory(kind, converter)),
     )
     converter.register_structure_hook_factory(
         attrs.has, lambda kind: _only_from(dict, "a mapping", converter.gen_structure_attrs_fromdict(kind))

@@ -76,6 +76,8 @@ def test_a_misspelt_target_gets_the_nearest(project):
         (["harness.env.PROMPT=Be brief, and kind"], "would start a sweep of 2 variants"),
         (["harness.run=echo a,b c"], "would start a sweep"),
         (["verifier.env.A=你好,世界"], "would start a sweep"),
+        (["limits=3"], "limits must be a mapping"),
+        (["provider.aliases=[a]"], "provider.aliases must be a mapping"),
         (["attempts=0"], "attempts must be between"),
         (["budget.usd=lots"], "budget.usd must be a number"),
         (["budget.usd=nan"], "budget.usd must be a number"),
