@@ -59,12 +59,14 @@ def _priced(run: RunAnalysis) -> dict[str, list[TrialAnalysis]]:
     return {task: whole for task, trials in _valid(run).items() if (whole := list(filter(is_whole, trials)))}
 
 
-def _means(tasks: Iterable[list[TrialAnalysis]]) -> tuple[dict[str, float], float]:
+def _means(tasks: Iterable[list[TrialAnalysis]]) -> tuple[dict[str, float], float | None]:
     """Dollars by source, and those lost to the cache, with each task's attempts counting as one."""
     weighted = [(trial, 1 / len(attempts)) for attempts in tasks for trial in attempts]
     splits = ({source: usd * weight for source, usd in trial.spend.by_source.items()} for trial, weight in weighted)
-    lost = sum((each.lost_usd or 0) * weight for trial, weight in weighted for each in trial.cache_breaks)
-    return summed(splits), lost
+    losses = [(each.lost_usd, weight) for trial, weight in weighted for each in trial.cache_breaks]
+    known = [usd * weight for usd, weight in losses if usd is not None]
+    is_whole = len(known) == len(losses) and all(trial.has_transcript for trial, _ in weighted)
+    return summed(splits), sum(known) if is_whole else None
 
 
 def lost_trials(candidate: RunAnalysis, control: RunAnalysis) -> list[tuple[TrialAnalysis, TrialAnalysis]]:

@@ -298,7 +298,9 @@ def _comparison_lines(against: _Against) -> Iterator[str]:
             if abs(each.usd) >= 0.00005:
                 yield f"  {_signed(each.usd):>10}  {one_line(source_label(each.source))}"
         if gap.candidate_lost_usd or gap.control_lost_usd:
-            losses = f"{dollars(gap.candidate_lost_usd)} to {dollars(gap.control_lost_usd)}"
+            losses = " to ".join(
+                dollars(usd, "an unknown sum") for usd in (gap.candidate_lost_usd, gap.control_lost_usd)
+            )
             yield f"  Within these, cache breaks cost {losses}."
     else:
         yield from ("", f"Against {against.control}: no task has a whole cost and a transcript on both sides")

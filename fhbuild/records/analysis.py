@@ -164,8 +164,8 @@ class CostGap:
     control_usd: float
     sources: tuple[SourceGap, ...]
     """The widest gap first. They add up to the whole gap."""
-    candidate_lost_usd: float
-    control_lost_usd: float
+    candidate_lost_usd: float | None
+    control_lost_usd: float | None
     """What cache breaks cost each side. It is within the sources, not beside them."""
 
 

@@ -3,7 +3,9 @@
 import json
 
 import pytest
+from attrs import evolve
 
+from fhbuild.analysis.gap import cost_gap
 from fhbuild.analysis.run import summarize
 from fhbuild.records.ledger import Call, Usage
 from fhbuild.records.transcript import shared_length
@@ -81,3 +83,13 @@ def test_a_cache_that_expires_is_the_providers_even_with_too_few_markers(tmp_pat
     breaks = converse(tmp_path, marks=[], expires_at=4).cache_breaks
 
     assert [each.cause for each in breaks] == ["settings_changed", "provider_miss", "settings_changed"]
+
+
+def test_a_loss_that_is_not_known_is_not_zero_in_a_cost_gap(tmp_path):
+    measured = converse(tmp_path, marks=[])
+    first, *rest = measured.cache_breaks
+    unmeasured = evolve(measured, cache_breaks=(evolve(first, lost_usd=None), *rest))
+
+    gap = cost_gap(summarize([unmeasured]), summarize([measured]))
+
+    assert gap.candidate_lost_usd is None and gap.control_lost_usd > 0

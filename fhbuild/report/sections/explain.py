@@ -134,7 +134,9 @@ def findings_section(report: ReportInput) -> Section | None:
     return Section("findings", "Findings", [Labels(labels), Table(["Task", "Finding"], rows, kind="prose")])
 
 
-def _gap_row(name: str, before: float, after: float) -> Row:
+def _gap_row(name: str, before: float | None, after: float | None) -> Row:
+    if before is None or after is None:
+        return Row([name, dollars(before), dollars(after), dollars(None)])
     gap = after - before
     signed = f"{'−' if gap < 0 else '+'}{dollars(abs(gap))}" if abs(gap) >= 5e-5 else "none"
     return Row([name, dollars(before), dollars(after), signed])
