@@ -2,7 +2,9 @@
 
 import ipaddress
 import re
+import ssl
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
@@ -31,6 +33,14 @@ def is_on_this_machine(host: str) -> bool:
         return host == "localhost" or host.endswith(".localhost")
     address = getattr(address, "ipv4_mapped", None) or address
     return address.is_loopback or address.is_link_local or address.is_unspecified
+
+
+@cache
+def tls_settings() -> ssl.SSLContext:
+    """Without Python's strict check, which rejects an authority with no key identifier, such as Runta's."""
+    context = ssl.create_default_context()
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
 
 
 def outer_proxy(url: URL) -> URL | None:

@@ -1,6 +1,5 @@
 """The seam between the relay and whatever answers a model call, with the provider and the rehearsal on its far side."""
 
-import ssl
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Protocol
@@ -9,7 +8,7 @@ import aiohttp
 from attrs import frozen
 from yarl import URL
 
-from fhbuild.gateway.policy import outer_proxy
+from fhbuild.gateway.policy import outer_proxy, tls_settings
 from fhbuild.gateway.rehearsal import Rehearsal
 from fhbuild.protocols.request import ModelRequest
 from fhbuild.records.manifest import Provider
@@ -55,13 +54,6 @@ class Upstream(Protocol):
         return
 
 
-def _tls_settings() -> ssl.SSLContext:
-    """Without Python's strict check, which rejects an authority with no key identifier, such as Runta's."""
-    context = ssl.create_default_context()
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    return context
-
-
 class ProviderUpstream(Upstream):
     """The provider, called with the real key."""
 
@@ -77,7 +69,7 @@ class ProviderUpstream(Upstream):
     @asynccontextmanager
     async def send(self, request: ModelRequest, query: str, headers: Headers) -> AsyncIterator[Reply]:
         self._session = self._session or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=_tls_settings() if self._uses_tls else True),
+            connector=aiohttp.TCPConnector(limit=0, ssl=tls_settings() if self._uses_tls else True),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("User-Agent", "Accept"),
             timeout=TIMEOUT,

@@ -9,7 +9,7 @@ from contextlib import suppress
 from attrs import frozen
 from yarl import URL
 
-from fhbuild.gateway.policy import outer_proxy
+from fhbuild.gateway.policy import outer_proxy, tls_settings
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
@@ -101,7 +101,7 @@ async def _connect(addresses: list[str], port: int, *, has_tls: bool = False) ->
     problem = OSError("its name does not resolve")
     for address in addresses:
         try:
-            opening = asyncio.open_connection(address, port, ssl=has_tls or None, limit=CHUNK_BYTES)
+            opening = asyncio.open_connection(address, port, ssl=tls_settings() if has_tls else None, limit=CHUNK_BYTES)
             return await asyncio.wait_for(opening, CONNECT_SECONDS)
         except OSError as error:
             problem = error
