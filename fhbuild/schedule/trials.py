@@ -13,7 +13,8 @@ from fhbuild.records.manifest import Manifest, TaskRef
 from fhbuild.records.tries import TryRecord
 from fhbuild.records.variant import Variant
 from fhbuild.store.content import task_parts
-from fhbuild.store.runs import RunRecord, read_run_record, state_folder, trial_name
+from fhbuild.store.files import is_there
+from fhbuild.store.runs import RUN, RunRecord, read_run_record, state_folder, trial_name
 from fhbuild.store.tries import is_recorded_valid, read_try
 
 State = Literal["done", "shared", "pending", "invalid", "missing"]
@@ -95,7 +96,8 @@ class SharedTrials:
         for name in sorted(os.listdir(self._out)) if self._out.is_dir() else ():
             if name.rpartition("-")[0] != harness:
                 continue
-            if name not in self._records and (record := read_run_record(self._out / name)):
+            is_new = name not in self._records and is_there(self._out / name / RUN)
+            if is_new and (record := read_run_record(self._out / name)):
                 self._records[name] = record
             if name in self._records:
                 yield self._out / name, self._records[name]
@@ -136,7 +138,7 @@ def survey(variant: Variant, shared: SharedTrials) -> dict[PlannedTrial, State]:
     if not trials:
         return {}
     pending = state_folder(variant.settings.out) / "pending"
-    pending_keys = {name.removesuffix(".json") for name in os.listdir(pending)} if pending.is_dir() else set()
+    pending_keys = {name.removesuffix(".json") for name in os.listdir(pending)} if is_there(pending) else set()
     runs = shared.folders(trials[0].manifest.harness.name, trials[0].conditions)
     home = f"{variant.folder}/trials"
 

@@ -36,6 +36,15 @@ def write_json(path: Path, value: object, *, durable: bool = False, unless_same:
         write_atomically(path, text, durable=durable)
 
 
+def is_there(path: Path) -> bool:
+    """`Path.exists` says no to any error. Evidence that is taken to be absent is paid for again, or removed."""
+    try:
+        os.stat(path)
+    except FileNotFoundError, NotADirectoryError:
+        return False
+    return True
+
+
 def read_record[T](path: Path, kind: type[T]) -> T:
     """Raises FileNotFoundError for a missing file, which is not the same as an unreadable one."""
     try:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fhbuild.records.tries import CHECKSUMS, COMPLETION, TRAJECTORY, TRY_RECORD, Abort, Completion, TryRecord
 from fhbuild.store.archive import file_digest
-from fhbuild.store.files import read_record, remove_tree, write_json
+from fhbuild.store.files import is_there, read_record, remove_tree, write_json
 from fhbuild.store.runs import KEPT
 
 TRIAL = "trial.json"
@@ -16,7 +16,7 @@ _VALID_STATUS = re.compile(rb'\n  "status": "(success|failure)"')
 
 
 def read_try(folder: Path) -> TryRecord | None:
-    return read_record(folder / TRY_RECORD, TryRecord) if (folder / TRY_RECORD).exists() else None
+    return read_record(folder / TRY_RECORD, TryRecord) if is_there(folder / TRY_RECORD) else None
 
 
 def recorded_status(folder: str) -> str | None:
@@ -65,12 +65,12 @@ def sync(path: Path) -> None:
 
 def is_filed(cell: Path, name: str) -> bool:
     current = read_try(cell)
-    return (current is not None and current.name == name) or (earlier_tries(cell) / name).exists()
+    return (current is not None and current.name == name) or is_there(earlier_tries(cell) / name)
 
 
 def file_try(staged: Path, cell: Path) -> None:
     """Make `staged` the cell's try, and set aside the one that was."""
-    if cell.exists():
+    if is_there(cell):
         current = read_try(cell)
         set_aside(cell, cell, current.name if current else f"unrecorded-{cell.stat().st_mtime_ns}")
     cell.parent.mkdir(parents=True, exist_ok=True)

@@ -12,7 +12,7 @@ from attrs import frozen
 from fhbuild.records.tries import Orders, Poll, Progress, WorkerSpec
 from fhbuild.store.archive import file_digest, pack
 from fhbuild.store.content import copy_task
-from fhbuild.store.files import read_record, remove_tree, write_atomically, write_json
+from fhbuild.store.files import is_there, read_record, remove_tree, write_atomically, write_json
 
 BALLAST_BYTES = 2**17
 
@@ -35,7 +35,7 @@ class WorkerFolder:
         return self.path / "evidence.tar.gz"
 
     def prepare(self, spec: WorkerSpec, orders: Orders) -> None:
-        if not _exists(self.path / "spec.json"):
+        if not is_there(self.path / "spec.json"):
             if spec.task.path is not None:
                 remove_tree(self.path / "task")
                 copy_task(spec.task, self.path / "task")
@@ -78,7 +78,7 @@ class WorkerFolder:
         return None
 
     def _was_claimed(self) -> bool:
-        return _exists(self.path / "started")
+        return is_there(self.path / "started")
 
     def _is_alive(self) -> bool:
         with (self.path / "worker.lock").open("rb") as lock:
@@ -91,7 +91,7 @@ class WorkerFolder:
         path = self.path / "progress.json"
         # After a power cut the file may be empty.
         progress = read_record(path, Progress) if path.exists() and path.stat().st_size else Progress()
-        if _exists(self.path / "evidence.sha256"):
+        if is_there(self.path / "evidence.sha256"):
             return Poll(state="done", progress=progress)
         return Poll(state="running" if is_alive else "dead", progress=progress)
 
@@ -100,7 +100,7 @@ class WorkerFolder:
         marker = self.path / "evidence.sha256"
         if marker.exists() and self.archive.exists() and marker.read_text() == file_digest(self.archive):
             return marker.read_text()
-        if not _exists(self.evidence):
+        if not is_there(self.evidence):
             return None
         sha256 = pack(self.evidence, self.archive)
         write_atomically(marker, sha256, durable=True)
@@ -108,15 +108,6 @@ class WorkerFolder:
 
     def remove(self) -> None:
         remove_tree(self.path)
-
-
-def _exists(path: Path) -> bool:
-    """`Path.exists` says no to any error, and a try that is taken to be gone has its folder removed."""
-    try:
-        path.stat()
-    except FileNotFoundError, NotADirectoryError:
-        return False
-    return True
 
 
 def _try_lock(descriptor: int, kind: int) -> bool:
