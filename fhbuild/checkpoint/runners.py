@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -19,8 +20,13 @@ _PACKAGES = {"harbor": "harbor", "pier": "datacurve-pier"}
 _PYTHONS = ("3.14", "3.13", "3.12")
 """LiteLLM, which the runners need too, refuses 3.15. The first is fetched if the machine has none of these."""
 _RECEIPT = "installed.json"
+_MADE_WITH = re.compile(r"^executable = .*/(.+)$", re.MULTILINE)
 _IS_SUITABLE = "import ensurepip, sys; sys.exit('%d.%d' % sys.version_info[:2] not in sys.argv)"
-_INHERITED = ("PATH", "HOME", "LANG", "TMPDIR", "XDG_RUNTIME_DIR", "DOCKER_", "SSL_CERT_", "REQUESTS_CA_BUNDLE")
+_INHERITED = (
+    *("PATH", "HOME", "LANG", "TMPDIR", "XDG_RUNTIME_DIR", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE"),
+    *("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_CERT_PATH", "DOCKER_TLS", "DOCKER_TLS_VERIFY"),
+    *("DOCKER_API_VERSION", "DOCKER_BUILDKIT", "DOCKER_DEFAULT_PLATFORM"),
+)
 QUIET = {
     "HARBOR_TELEMETRY": "0",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
@@ -57,7 +63,7 @@ def command(runner: str, manifest: Manifest) -> list[str]:
 
 def environment() -> dict[str, str]:
     """Runners pass host variables to containers and agents, so they get only those that reach Docker."""
-    return {name: value for name, value in os.environ.items() if name.startswith(_INHERITED)} | QUIET
+    return {name: os.environ[name] for name in _INHERITED if name in os.environ} | QUIET
 
 
 def is_installed(runner: str, manifest: Manifest) -> bool:
@@ -65,8 +71,13 @@ def is_installed(runner: str, manifest: Manifest) -> bool:
 
 
 def has_environment(name: str) -> bool:
+    """One is lost with its Python, and when an upgrade of the system points that `python3` at another version."""
     home = user_cache() / "runners" / name
-    return (home / _RECEIPT).exists() and (home / "venv/bin/python").exists()
+    interpreter, settings = home / "venv/bin/python", home / "venv/pyvenv.cfg"
+    if not all(path.exists() for path in (home / _RECEIPT, interpreter, settings)):
+        return False
+    made_with = _MADE_WITH.search(os.fsdecode(settings.read_bytes()))
+    return made_with is None or made_with[1] == interpreter.resolve().name
 
 
 def install(manifest: Manifest, log: Path) -> dict[str, Any]:
