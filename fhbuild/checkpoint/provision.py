@@ -86,10 +86,12 @@ def _fill(manifest: Manifest, folder: Path, log: Path, clone: Path | None) -> di
 
 def _remove_answers(source: Path) -> None:
     """A harness's repo or folder may also hold its author's tasks."""
-    tasks = [path.parent for path in source.rglob("task.toml") if path.with_name("instruction.md").exists()]
-    for task in tasks:
-        remove_tree(task / "tests")
-        remove_tree(task / "solution")
+    for task in [path.parent for path in source.rglob("task.toml")]:
+        steps = [path.parent for path in task.glob("steps/*/instruction.md")]
+        if steps or (task / "instruction.md").exists():
+            for folder in (task, *steps):
+                remove_tree(folder / "tests")
+                remove_tree(folder / "solution")
 
 
 def _fetch_source(harness: Harness, target: Path, log: Path, clone: Path | None) -> None:

@@ -97,10 +97,13 @@ def test_a_failed_install_quotes_its_log_and_leaves_no_checkpoint(project):
 
 def test_a_repo_and_a_mirror_are_frozen_at_their_pins(project, tmp_path):
     answers = {"tasks/a/task.toml": "", "tasks/a/instruction.md": "", "tasks/a/tests/test.sh": ""}
+    answers |= {"tasks/b/task.toml": "", "tasks/b/steps/one/instruction.md": ""}
+    answers |= dict.fromkeys(("tasks/b/steps/one/solution/solve.sh", "tasks/b/tests/test.sh"), "")
     pin = commit(tmp_path / "repo", {"version": "pinned", **answers})
     commit(tmp_path / "repo", {"version": "later"})
     write_harness(project, repo=str(tmp_path / "repo"), commit=pin[:10], env={"COPY": "$FH_SOURCE/version"})
-    agent = "cp $COPY /app/harness; ls -d $FH_SOURCE/{.git,tasks/a/tests} /opt/fh-mirrors/* >/app/seen; true"
+    hidden = "$FH_SOURCE/{.git,tasks/*/tests,tasks/b/steps/one/solution} /opt/fh-mirrors/*"
+    agent = f"cp $COPY /app/harness; ls -d {hidden} >/app/seen; true"
     clones = f"git clone file://{tmp_path}/repo a; git clone file://{tmp_path}/repo.git b"
     clones += "; git -C a push origin HEAD:refs/heads/new && exit 1"
     write_task(
