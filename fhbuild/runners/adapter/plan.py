@@ -5,6 +5,8 @@ from typing import Any
 
 LINK_VARIABLE = "FHBUILD_LINK"
 """Holds the descriptor of a socket to the worker."""
+OVERLAY_VARIABLE = "FHBUILD_COMPOSE_OVERLAY"
+"""Names a Compose file, in JSON, whose `main` has volumes and variables for every container: Runta's certificates."""
 TRY_LABEL = "fhbuild.try"
 """Marks every container and image that a try makes; its value is the try's name."""
 REFUSAL = "refused: "

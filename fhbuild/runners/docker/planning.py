@@ -8,13 +8,11 @@ from typing import Any
 from fhbuild.checkpoint import harness, mirrors, registries, variables
 from fhbuild.records.manifest import Manifest, generic_image
 from fhbuild.records.task import Task
-from fhbuild.runners.adapter.plan import AdapterPlan
+from fhbuild.runners.adapter.plan import OVERLAY_VARIABLE, AdapterPlan
 from fhbuild.runners.docker.leftovers import runner_folder
 from fhbuild.runners.docker.networks import LOOPBACK
 from fhbuild.runners.trial import Trial
 
-OVERLAY_VARIABLE = "FHBUILD_COMPOSE_OVERLAY"
-"""Names a Compose file, in JSON, whose `main` has volumes and variables for every container: Runta's certificates."""
 _AGENT_VARIABLES = {
     "FH_BASE_URL": ("OPENAI_BASE_URL", "OPENAI_API_BASE", "KIMI_MODEL_BASE_URL"),
     "FH_MESSAGES_BASE_URL": ("ANTHROPIC_BASE_URL",),

@@ -12,6 +12,8 @@ from fhbuild.records.identity import digest
 from fhbuild.store.archive import file_digest
 
 WORKER_NEEDS = ("aiohttp", "attrs", "cattrs", "filelock", "pathspec", "py-rattler", "pyroute2", "pyyaml")
+_LINUX_ONLY = {"pyroute2": "0.9.8"}
+"""The tested versions of what a command on macOS does not have."""
 _PACKAGE = Path(fhbuild.__file__).parent
 _CONTROLLERS_ONLY = ("build", "bundled", "compare", "conf", "config", "report", "schedule", "submission")
 
@@ -31,7 +33,7 @@ def _requirements() -> str:
             if package.name not in pins:
                 pins[package.name] = package.version
                 wanted += [re.split(r"[^\w.-]", each)[0] for each in package.requires or () if "extra" not in each]
-    return "".join(f"{name}=={version}\n" for name, version in sorted(pins.items()))
+    return "".join(f"{name}=={version}\n" for name, version in sorted((_LINUX_ONLY | pins).items()))
 
 
 @cache

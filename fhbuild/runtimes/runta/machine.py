@@ -13,7 +13,7 @@ from attrs import frozen
 
 from fhbuild.errors import SetupError, TransportError
 from fhbuild.records.manifest import Manifest
-from fhbuild.runners.docker.planning import OVERLAY_VARIABLE
+from fhbuild.runners.adapter.plan import OVERLAY_VARIABLE
 from fhbuild.runtimes.runta import layout
 from fhbuild.runtimes.runta.quota import requests_of
 from fhbuild.runtimes.runta.tenant import Tenant, refusal_of

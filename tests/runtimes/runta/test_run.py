@@ -9,7 +9,8 @@ import pytest
 from tests.provider import KEY
 from tests.runtimes.runta_standin.faults import Faults
 
-WITHOUT_LINUX = """import os
+WITHOUT_LINUX = """import os, sys
+sys.modules["pyroute2"] = None
 linux = ("O_PATH", "pipe2", "sched_getaffinity", "memfd_create", "getxattr", "unshare", "setns", "CLONE_")
 for name in [name for name in vars(os) if name.startswith(linux)]:
     delattr(os, name)
