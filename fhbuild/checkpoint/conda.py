@@ -9,6 +9,7 @@ from pathlib import Path
 
 import yaml
 
+from fhbuild.checkpoint.caches import mark_used
 from fhbuild.checkpoint.variables import LOGIN
 from fhbuild.errors import SetupError
 from fhbuild.formatting import one_line
@@ -53,6 +54,7 @@ def create(specs: list[str], folder: Path, log: Path, seen_at: str | None = None
 
     async def install() -> list[str]:
         records, cache = await solve(), user_cache() / "conda"
+        mark_used(cache)
         await rattler.install(records, folder, cache, show_progress=False, alternative_target_prefix=seen_at)
         return sorted(f"{record.name.normalized}={record.version}={record.build}" for record in records)
 
@@ -73,6 +75,7 @@ def kept(specs: list[str], seen_at: str, log: Path) -> tuple[Path, list[str]]:
     home = user_cache() / "toolchains" / digest([specs, seen_at, platform.machine()])[:16]
     receipt = home / "packages.json"
     with lock(home.parent, home.name):
+        mark_used(home)
         if not receipt.exists():
             remove_tree(home)
             write_json(receipt, create(specs, home / "files", log, seen_at), durable=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from attrs import frozen
 
-from fhbuild.checkpoint import commands, conda, shield
+from fhbuild.checkpoint import caches, commands, conda, shield
 from fhbuild.checkpoint.settings import PackageSettings
 from fhbuild.checkpoint.toolchain import (
     ANY_PYTHON,
@@ -87,6 +87,7 @@ def _run(manifest: Manifest, prefix: Path, log: Path, image: str | None) -> None
     variables["FH_NPMRC"] = settings.npmrc
     # One for each harness, so that no install can leave something for another's.
     downloads = user_cache() / "downloads" / digest([harness.name, harness.repo])[:16]
+    caches.mark_used(downloads)
     downloads.mkdir(mode=0o700, parents=True, exist_ok=True)
     (downloads / _BUILT_WHEELS).mkdir(parents=True, exist_ok=True)
     job = _Job(_script(manifest), variables, prefix, downloads, settings.paths(), scratch / "output")

@@ -90,12 +90,15 @@ class HostRuntime(ABC):
         self.worker_folder(spec).remove()
 
     def prune(self, keep_checkpoints: Collection[str], keep_tries: Collection[str]) -> list[str]:
+        from fhbuild.checkpoint import caches
+
         removed = []
         for folder in sorted(self.state.glob("checkpoints/*")):
             if folder.is_dir() and not any(key in folder.name for key in keep_checkpoints):
+                (folder / "manifest.json").unlink(missing_ok=True)  # First, as it marks a checkpoint as whole.
                 remove_tree(folder)
                 removed.append(f"checkpoint {folder.name}")
-        return removed + self.prune_images()
+        return removed + caches.prune() + self.prune_images()
 
     def prune_images(self) -> list[str]:
         """Remove those of this machine's images that only pruned checkpoints used, and describe each."""

@@ -120,6 +120,6 @@ class Node:
             for build in sorted(self._home.glob(f"{workspace}/*"))
             if not any(build.name.startswith(key) for key in keep_checkpoints) and not any(build.glob("workers/*"))
         ]
-        for build in unused:
-            remove_tree(build)
+        for build in unused:  # Renamed first, since `has` would take half a checkpoint for a whole one.
+            remove_tree(build.rename(build.with_name(f".{token_hex(4)}.part")))
         return [*(f"checkpoint {build.name}" for build in unused), *self._runtime(workspace).prune_images()]
