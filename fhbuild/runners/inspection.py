@@ -3,7 +3,7 @@
 import posixpath
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from fhbuild.checkpoint.toolchain import toolchain_of
 from fhbuild.errors import SetupError
@@ -15,6 +15,8 @@ BASH_PATHS = ("/usr/local/bin/bash", "/usr/bin/bash", "/bin/bash")
 GLIBC_PATHS = ("/lib64/ld-linux-x86-64.so.2", "/lib/ld-linux-aarch64.so.1", "/lib64/ld64.so.2")
 MAX_NAMED = 5
 _TEST_RUNNERS = frozenset({"pytest", "_pytest", "pluggy", "iniconfig", "py", "pip", "conftest"})
+_OF_OLDER_PYTHONS = frozenset({"asynchat", "asyncore", "cgi", "distutils", "imghdr", "imp", "lib2to3", "pipes"})
+"""The commonly imported modules that our Python has dropped, and that a task's may still have."""
 _MODULE = re.compile(r"(?P<folder>.*?)/(?P<name>\w+)(?:/__(?:init|main)__)?(?:\.pyc?|(?:\.[\w-]+)?\.so)")
 _LOADED_ANYWHERE = ("/conftest.py", "/etc/ld.so.preload")
 _RUN_AT_START = ("sitecustomize", "usercustomize")
@@ -32,14 +34,14 @@ def require_programs(image: str, exists: Callable[[str], bool], harness: Harness
         raise SetupError(f"the image {image} has {', and '.join(lacks)}; base the task on one such as Debian's")
 
 
-def shadowed_modules(task: Task, added: Iterable[str], search_path: Iterable[str]) -> list[Observation]:
+def shadowed_modules(task: Task, added: Iterable[str], workdir: str, variables: Mapping[str, str]) -> list[Observation]:
     """Report files that a verifier's Python would import in place of its own modules.
 
-    `added` has the absolute paths of the files that the agent made. `search_path` has the verifier's working folder
-    and the entries of its PYTHONPATH.
+    `added` has the absolute paths of the files that the agent made. `workdir` and `variables` are the verifier's.
     """
-    folders = {posixpath.normpath(folder).rstrip("/") for folder in search_path if folder}
-    modules = sys.stdlib_module_names | _TEST_RUNNERS
+    search_path = (".", *variables.get("PYTHONPATH", "").split(":"))
+    folders = {posixpath.normpath(posixpath.join(workdir, folder)).rstrip("/") for folder in search_path}
+    modules = sys.stdlib_module_names | _OF_OLDER_PYTHONS | _TEST_RUNNERS
     modules |= {path.stem for path in task.folder.glob("tests/*.py") if not path.stem.startswith("test")}
     found = [
         path

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 DEFAULT_AGENT_SECONDS = 3600.0
 """For a task that sets no limit: Harbor would wait for ever."""
 MAX_KEPT_BYTES = 2 * 2**30
+SPARE_BYTES = 64 << 20
+"""What must stay free, so that keeping an agent's work never fills the disk for the verifier."""
 _NEARLY = 0.95
 
 
@@ -64,6 +66,12 @@ class Trial:
             self._agent_began = relay.clock.now()
             relay.begin_agent_phase(self.agent_seconds)
             self.agent_started_at = self.agent_started_at or now()
+
+    def note_bases(self, worked_on: str, restored_on: str) -> None:
+        """Flag kept work that is laid over another image than it was done on."""
+        if worked_on != restored_on:
+            detail = f"the agent worked on {worked_on}, and its work was graded again on {restored_on}"
+            self.observations.append(Observation(kind="regraded_on_another_image", detail=detail))
 
     @property
     def agent_seconds(self) -> float:

@@ -12,7 +12,7 @@ from typing import IO
 from fhbuild.errors import SetupError
 from fhbuild.runners.builtin.changes import FileDifference, open_file
 from fhbuild.runners.builtin.collect import place_of
-from fhbuild.runners.trial import MAX_KEPT_BYTES
+from fhbuild.runners.trial import MAX_KEPT_BYTES, SPARE_BYTES
 from fhbuild.sandbox import RootFS
 from fhbuild.store.files import remove_tree
 
@@ -24,8 +24,6 @@ _TYPES = {
     stat.S_IFIFO: tarfile.FIFOTYPE,
 }
 _HEADER_BYTES = 3 * tarfile.BLOCKSIZE
-_SPARE_BYTES = 64 << 20
-"""What must stay free, so that keeping never fills the disk for the verifier."""
 
 
 def keep(root: RootFS, base: str, difference: FileDifference, target: Path) -> str | None:
@@ -38,7 +36,7 @@ def keep(root: RootFS, base: str, difference: FileDifference, target: Path) -> s
     partial = target.with_name(f"{target.name}.part")
     try:
         target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if shutil.disk_usage(target.parent).free < 2 * size + _SPARE_BYTES:
+        if shutil.disk_usage(target.parent).free < 2 * size + SPARE_BYTES:
             return "the disk had too little room"
         with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
             _write(root, base, difference, file)

@@ -192,6 +192,8 @@ class _Dockerfile:
         self.steps.append(shlex.join(["mkdir", "-p", self.workdir]))
 
     def copy(self, rest: str) -> None:
+        if self.path.with_name(".dockerignore").exists():  # Only a real build leaves out what that lists.
+            raise _NeedsImage
         *patterns, name = map(self.expand, _json_words(rest) or shlex.split(rest))
         target, context = _writable(self.workdir, name), self.path.parent
         for pattern in (posixpath.normpath(f"/{pattern}").lstrip("/") for pattern in patterns):
@@ -213,4 +215,7 @@ class _Dockerfile:
 
 
 def _json_words(rest: str) -> list[str] | None:
-    return [str(word) for word in json.loads(rest)] if re.match(r'\[\s*"', rest) else None
+    """None: it is the shell form, which may begin with a bracket too, as in `RUN [ "$A" = b ]`."""
+    with suppress(ValueError):
+        return [str(word) for word in json.loads(rest)] if re.match(r'\[\s*"', rest) else None
+    return None

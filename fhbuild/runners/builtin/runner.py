@@ -7,7 +7,6 @@ from functools import partial
 
 from fhbuild.checkpoint import harness, variables
 from fhbuild.gateway.transcript import FileChange
-from fhbuild.records.tries import Observation
 from fhbuild.runners.builtin import kept, views
 from fhbuild.runners.builtin.changes import Snapshot
 from fhbuild.runners.builtin.checks import check_task, verifier_variables
@@ -79,10 +78,10 @@ class _Attempt:
         place, verifiers = self.places[0], self.places[-1]
         agents_view, verifiers_view = self.views.of_agent(place.root), self.views.of_verifier(verifiers.root)
         if self.trial.restore_from and place.pristine:
+            fresh = Snapshot(place.root)
             base = kept.restore(self.trial.restore_from, place.root, place.pristine.difference())
-            if base != place.base:
-                detail = f"the agent worked on {base}, and its work was graded again on {place.base}"
-                self.trial.observations.append(Observation(kind="regraded_on_another_image", detail=detail))
+            self.trial.note_bases(base, place.base)
+            self._note_modules(place, fresh.file_changes(fresh.difference()))
         rooms = [agents_view]
         if verifiers is place:
             # The verifier's room is outside the agent's: it sees the agent's services, and they cannot see it.
@@ -127,7 +126,6 @@ class _Attempt:
         trial, room = self.trial, sandbox.rooms[-1]
         if trial.purpose == "regrade" and place.pristine:
             trial.enter("verifier")
-            self._note_modules(place, place.pristine.file_changes(place.pristine.difference()))
         else:
             with self.result.timing("agent_setup"):
                 given = await self._set_up(place, sandbox)
@@ -196,8 +194,7 @@ class _Attempt:
             handed = tuple(f"{each.source.rstrip('/')}/" for each in artifacts_of(self.task, place.workdir))
             added = [path for path in added if f"{path}/".startswith(handed)]
         seen = {**verifiers.root.rules.variables, **self._verifier_variables(verifiers)}
-        search_path = [verifiers.workdir, *seen.get("PYTHONPATH", "").split(":")]
-        self.trial.observations += shadowed_modules(self.task, added, search_path)
+        self.trial.observations += shadowed_modules(self.task, added, verifiers.workdir, seen)
 
     def _verifier_variables(self, place: Place) -> dict[str, str]:
         common = place.variables() if place.image else views.VERIFIER_VARIABLES | place.variables(views.VERIFIER_HOME)
@@ -227,9 +224,10 @@ class _Attempt:
             copier.copy(self.views.verifier_logs, folder / "verifier")
             copier.copy(self.views.planted, folder / "planted")
             for place in self.places[:1]:
-                for closed in (place.root.path, place.root.path / "logs"):
-                    with suppress(OSError):
-                        closed.chmod(0o755)
+                with suppress(OSError):  # The agent may have closed them.
+                    place.root.path.chmod(0o755)
+                    if logs := inside(place.root.path, "/logs"):
+                        logs.chmod(0o755)
                 if self.trial.purpose != "regrade":  # The worker adds the logs of the try that did the work.
                     copier.copy(inside(place.root.written, harness.LOGS), folder / "agent")
                 declared = artifacts_of(self.task, place.workdir)

@@ -136,8 +136,9 @@ class Attendant:
                 trial.gateway.transcript.record_changes(changes)
         trial.not_kept = keeping.result()
         variables = container.variables | task.environment.env | task.verifier.env
-        search_path = [task.environment.workdir or container.workdir, *variables.get("PYTHONPATH", "").split(":")]
-        found = shadowed_modules(task, [each.path for each in changes if each.change == "added"], search_path)
+        variables |= trial.spec.manifest.verifier.env
+        added = [each.path for each in changes if each.change == "added"]
+        found = shadowed_modules(task, added, task.environment.workdir or container.workdir, variables)
         trial.observations += [each for each in found if each not in trial.observations]
 
     def _keep(self, layer: Layer, has_survivors: bool) -> str | None:
@@ -154,7 +155,9 @@ class Attendant:
 
     async def restore(self) -> None:
         if self.container and self._trial.restore_from:
-            await asyncio.to_thread(kept.restore, self.container, self._trial.restore_from)
+            worked_on = await asyncio.to_thread(kept.restore, self.container, self._trial.restore_from)
+            if worked_on and self._is_named(self.container):  # A Dockerfile's image has a new id in each try.
+                self._trial.note_bases(worked_on, self.container.image_id)
 
     async def shell(self, options: list[str], variables: dict[str, str]) -> None:
         """Give the user a shell in the agent's place, and end the runner after it. `options` are for `docker exec`."""

@@ -6,7 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fhbuild.runners.builtin.recipe import instructions
+from fhbuild.config.load import load
+from fhbuild.records.task import read_task
+from fhbuild.runners.builtin.recipe import instructions, recipes_of
 from tests.conftest import Project
 from tests.runners.builtin.rig import SELECTED, judged, outcomes, write_task
 
@@ -22,6 +24,7 @@ RUN echo "$GREETING" \\\r
     # within a command\r
     >made && cat in/two.txt >>made\r
 COPY *.txt ./\r
+RUN [ "$GREETING" != "" ] && test -e made\r
 CMD ["bash"]\r
 """
 SEPARATE = """
@@ -116,7 +119,6 @@ def test_artifacts_are_kept(found):
 @pytest.mark.docker
 def test_results_fit_harbors_own_models(found, project):
     from fhbuild.checkpoint import runners
-    from fhbuild.config.load import load
 
     [configuration] = load(["runtime=docker"], project.folder)
     runners.install(configuration.manifest, project.folder / "log")
@@ -156,6 +158,23 @@ def test_a_task_that_cannot_run_here_is_refused_first(project, files, cause):
     write_task(project, "odd", files=files)
     assert cause in project.refusal("trials", *SELECTED)
     assert not list(project.folder.glob("runs/.state/checkpoints/*"))
+
+
+@pytest.mark.parametrize(("step", "has_image"), [("COPY . /app", True), ("RUN true", False)])
+def test_what_a_dockerignore_hides_is_not_copied_on_the_hosts_programs(project, step, has_image):
+    files = {"Dockerfile": f"FROM ${{FH_IMAGE}}\n{step}", ".dockerignore": "answer", "answer": "42"}
+    write_task(project, "ignoring", files={f"environment/{name}": text for name, text in files.items()})
+    [configuration] = load(list(SELECTED), project.folder)
+    [recipe] = recipes_of(read_task(project.folder / "tasks/ignoring"), configuration.manifest)
+    assert recipe.has_image == has_image
+
+
+def test_a_task_whose_logs_are_a_link_changes_no_folder_of_the_hosts(project, tmp_path):
+    (tmp_path / "private").mkdir(mode=0o700)
+    dockerfile = f"FROM ${{FH_IMAGE}}\nRUN rm -r /logs; ln -s {tmp_path}/private /logs"
+    write_task(project, "linked", files={"environment/Dockerfile": dockerfile})
+    project.run("trials", *SELECTED, check=False)
+    assert (tmp_path / "private").stat().st_mode & 0o777 == 0o700
 
 
 def test_a_runtime_service_starts_fresh_for_each_trial(project):
