@@ -20,7 +20,7 @@ _PACKAGES = {"harbor": "harbor", "pier": "datacurve-pier"}
 _PYTHONS = ("3.14", "3.13", "3.12")
 """LiteLLM, which the runners need too, refuses 3.15. The first is fetched if the machine has none of these."""
 _RECEIPT = "installed.json"
-_MADE_WITH = re.compile(r"^executable = .*/(.+)$", re.MULTILINE)
+_VERSIONED_PYTHON = re.compile(r"python3\.\d+")
 _IS_SUITABLE = "import ensurepip, sys; sys.exit('%d.%d' % sys.version_info[:2] not in sys.argv)"
 _INHERITED = (
     *("PATH", "HOME", "LANG", "TMPDIR", "XDG_RUNTIME_DIR", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE"),
@@ -73,11 +73,9 @@ def is_installed(runner: str, manifest: Manifest) -> bool:
 def has_environment(name: str) -> bool:
     """One is lost with its Python, and when an upgrade of the system points that `python3` at another version."""
     home = user_cache() / "runners" / name
-    interpreter, settings = home / "venv/bin/python", home / "venv/pyvenv.cfg"
-    if not all(path.exists() for path in (home / _RECEIPT, interpreter, settings)):
-        return False
-    made_with = _MADE_WITH.search(os.fsdecode(settings.read_bytes()))
-    return made_with is None or made_with[1] == interpreter.resolve().name
+    interpreter = (home / "venv/bin/python").resolve()
+    is_another = _VERSIONED_PYTHON.fullmatch(interpreter.name) and not (home / "venv/lib" / interpreter.name).is_dir()
+    return (home / _RECEIPT).exists() and interpreter.exists() and not is_another
 
 
 def install(manifest: Manifest, log: Path) -> dict[str, Any]:
