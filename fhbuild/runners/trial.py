@@ -9,6 +9,7 @@ from attrs import define, field
 from fhbuild.records.ledger import Phase
 from fhbuild.records.task import Task
 from fhbuild.records.tries import Abort, Observation, Purpose, WorkerSpec, now
+from fhbuild.sandbox.network import NAME as NETWORK_MECHANISM
 
 if TYPE_CHECKING:
     from fhbuild.gateway import Gateway
@@ -46,7 +47,7 @@ class Trial:
     agent_started_at: str | None = None
     limits_enforced: dict[str, str | None] = field(factory=dict)
     image_digests: list[str] = field(factory=list)
-    network: str = "proxy"
+    network: str = NETWORK_MECHANISM
     root_fs: Literal["host", "image"] | None = None
     host_programs: str | None = None
     observations: list[Observation] = field(factory=list)

@@ -19,7 +19,7 @@ from fhbuild.runners.builtin.result import TrialError
 from fhbuild.runners.disk import unnamed_bytes
 from fhbuild.runners.inspection import require_programs
 from fhbuild.runners.trial import Trial
-from fhbuild.sandbox import SYSTEM_PATH, Caps, HostRoot, Mount, Room, RootFS, Sandbox, network
+from fhbuild.sandbox import SYSTEM_PATH, Caps, HostRoot, Mount, Room, RootFS, Sandbox
 from fhbuild.sandbox.handle import memory_folder_mb
 from fhbuild.sandbox.image import Image, ImageRoot
 from fhbuild.store.files import log_tail, read_record
@@ -100,7 +100,6 @@ class Place:
         trial = self._trial
         async with Sandbox(self.root, rooms, caps=self._caps, log_bytes=trial.spec.manifest.limits.log_mb << 20) as box:
             trial.limits_enforced |= box.limits_enforced | {"log_size": "truncation", "disk": "polling"}
-            trial.network = network.NAME
             await trial.gateway.serve(box.listener)
             await trial.gateway.attach(box.network)
             self._network = os.readlink(f"/proc/self/fd/{box.network}")

@@ -21,7 +21,6 @@ from fhbuild.runners.docker.networks import LOOPBACK, Networks
 from fhbuild.runners.docker.planning import make_plan
 from fhbuild.runners.docker.process import RunnerProcess, runner_process
 from fhbuild.runners.trial import Trial
-from fhbuild.sandbox import network
 from fhbuild.store.content import read_text
 from fhbuild.store.files import log_tail
 
@@ -29,7 +28,7 @@ LOG = "runner.log"
 
 
 async def run_job(trial: Trial) -> int:
-    trial.network, trial.root_fs = network.NAME, "image"
+    trial.root_fs = "image"
     try:
         async with AsyncExitStack() as stack:
             return await _play(trial, *await _start(trial, stack))
