@@ -26,7 +26,8 @@ pytestmark = pytest.mark.docker
 HERE = Path(__file__).parent
 IMAGE = "local/clients:1"
 ON_DOCKER = ("pulled", "built", "separate", "services")
-ON_LOCAL = ("pulled", "built", "separate", "heredoc")
+ON_LOCAL = ("pulled", "built", "separate", "heredoc", "offline")
+OFFLINE = {"offline": dict.fromkeys(("no-way-out", "own-loopback", "solved", "verifier-no-way-out", "reward"), 1)}
 TRUSTING = ("CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "PIP_CERT", "SSL_CERT_FILE")
 # apt.test is allowed only because the image's own apt names it.
 EGRESS = ("egress=provider-only", "egress.hosts=[files.test]", "++egress.registries=[apt]")
@@ -114,16 +115,17 @@ def under_harbor(world, on_docker):
 
 def test_docker_gives_harbors_rewards(world, on_docker, under_harbor):
     world.engine.docker("rmi", IMAGE)
+    copy_tasks(on_docker, OFFLINE)
 
     rehearsed, checked = rehearse_and_check(world, on_docker, BIN / "fhbuild", *WORDS, *world.engine.overrides)
 
-    assert rehearsed == under_harbor
+    assert rehearsed == under_harbor | OFFLINE
     assert checked == {("pass", "fail")}
 
 
 @pytest.mark.parametrize("user", ["ourselves", "nobody"])
 def test_local_gives_harbors_rewards(world, under_harbor, user):
-    expected = under_harbor | {"heredoc": {"here-documents": 1, "solved": 1, "reward": 1}}
+    expected = under_harbor | OFFLINE | {"heredoc": {"here-documents": 1, "solved": 1, "reward": 1}}
     with rig.project_of(user) as project:
         # buildah and the harness's Python are fetched on first use, which no route allows in the engine's network.
         tiny.write_task(project, "first", folder="first")
