@@ -339,6 +339,13 @@ class Manifest:
     def secret_names(self) -> tuple[str, ...]:
         return (*self.harness.secrets, *self.verifier.secrets)
 
+    @property
+    def may_translate(self) -> bool:
+        """No provider is called in Gemini's protocol, and only a harness's variables or commands show that it is."""
+        harness = self.harness
+        speaks_gemini = "gemini" in " ".join([harness.run or "", harness.agent or "", *harness.env]).lower()
+        return speaks_gemini or self.provider.protocols != PROTOCOLS
+
     def corpus_of(self, task: TaskRef) -> Corpus | None:
         return next((corpus for corpus in self.corpora if corpus.suite == task.suite), None)
 

@@ -16,6 +16,8 @@ from fhbuild.store.files import remove_tree
 from fhbuild.worker.folder import WorkerFolder
 from fhbuild.worker.launcher import Launcher
 
+TRANSLATOR_MEMORY_MB = 400
+
 
 class HostRuntime(ABC):
     poll_seconds = 0.02
@@ -58,7 +60,8 @@ class HostRuntime(ABC):
 
     def demand(self, manifest: Manifest, task: TaskRef) -> dict[str, float]:
         environment = read_task(task.path or self.checkpoint_folder(manifest) / "corpus" / task.id).environment
-        return {"cpus": environment.cpus or 1, "memory_mb": manifest.limits.memory_mb_for(environment)}
+        beside = TRANSLATOR_MEMORY_MB if manifest.may_translate else 0
+        return {"cpus": environment.cpus or 1, "memory_mb": manifest.limits.memory_mb_for(environment) + beside}
 
     def warm_up(self, secret_names: Collection[str]) -> None:
         self._launcher.withheld.update(secret_names)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from fhbuild.records.manifest import PROTOCOLS, Manifest
 from fhbuild.records.settings import Settings
 from fhbuild.records.variant import Variant
 from fhbuild.runtimes.pool import Runtimes
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
     from fhbuild.schedule.until import Decision
 
 MAX_JOBS = 256
-TRANSLATOR_MEMORY_MB = 400
 
 
 class Scheduler:
@@ -107,8 +105,6 @@ class Scheduler:
             needs["the external service"] = 1  # Its reset would wipe another trial's state.
         if not self._jobs:
             needs |= self.runtimes.of(trial.variant).demand(trial.manifest, trial.task)
-        if "memory_mb" in needs and _may_translate(trial.manifest):
-            needs["memory_mb"] += TRANSLATOR_MEMORY_MB
         return needs
 
     @cached_property
@@ -135,10 +131,3 @@ class Scheduler:
     def close(self) -> None:
         self.closed.set()
         self.budget.close()
-
-
-def _may_translate(manifest: Manifest) -> bool:
-    """No provider is called in Gemini's protocol, and only its variables or commands show that a harness speaks it."""
-    harness = manifest.harness
-    speaks_gemini = "gemini" in " ".join([harness.run or "", harness.agent or "", *harness.env]).lower()
-    return speaks_gemini or manifest.provider.protocols != PROTOCOLS

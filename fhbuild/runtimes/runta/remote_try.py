@@ -7,7 +7,6 @@ from pathlib import Path, PurePosixPath
 from attrs import evolve, frozen
 
 from fhbuild.records.convert import json_line, structure
-from fhbuild.records.manifest import PROTOCOLS, Manifest
 from fhbuild.records.tries import Orders, Poll, Secrets, WorkerSpec
 from fhbuild.runtimes.runta import layout
 from fhbuild.runtimes.runta.fleet import Fleet
@@ -15,13 +14,6 @@ from fhbuild.runtimes.runta.inputs import try_inputs
 from fhbuild.runtimes.runta.machine import STUB, Machine
 from fhbuild.runtimes.runta.receipts import CheckpointReceipt, RuntimeReceipt
 from fhbuild.store.files import write_json
-
-
-def _may_translate(manifest: Manifest) -> bool:
-    """No provider is called in Gemini's protocol, and only its variables or commands show that a harness speaks it."""
-    harness = manifest.harness
-    speaks_gemini = "gemini" in " ".join([harness.run or "", harness.agent or "", *harness.env]).lower()
-    return speaks_gemini or manifest.provider.protocols != PROTOCOLS
 
 
 @frozen
@@ -66,7 +58,7 @@ class RemoteTry:
         with self.fleet.scratch(self.name) as inputs:
             try_inputs(spec, orders, checkpoint.code, inputs)
             hosts = [*spec.record.allowed_hosts, *json.loads(machine.set_up("prepare", inputs))]
-        if _may_translate(spec.manifest):  # The worker then installs the translator. The gateway lets no task through.
+        if spec.manifest.may_translate:  # The worker then installs the translator. The gateway lets no task through.
             hosts += checkpoint.registries.get("pip", ())
         machine.confine(spec.manifest, tuple(dict.fromkeys(hosts)), secret)
         receipt = self.fleet.receipts.get(self.name)
