@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 OF_ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 """Set for a git hook, and so for a command that one runs."""
 _NEVER = LITTER | {".git", ".state"}
-_OUR_FOLDERS = ([".state/locks"], ["manifest.yaml", "run.json"], ["task.toml", "instruction.md"], ["pyvenv.cfg"])
+_TASK_FOLDERS = (["task.toml", "instruction.md"], ["task.toml", "steps"])
+_OUR_FOLDERS = ([".state/locks"], ["manifest.yaml", "run.json"], *_TASK_FOLDERS, ["pyvenv.cfg"])
 _OUR_YAML = re.compile(rf"(.*/)?conf/(base|config|({'|'.join(GROUPS)})/.+)\.yaml")
 _INSTALLED = ("node_modules", ".venv")
 _KEY_FILE = re.compile(

@@ -88,6 +88,8 @@ def test_a_source_has_its_own_files_and_none_of_ours_and_no_keys(here, is_in_git
     keys = {".env", ".env.production", "prod.env", "id_rsa", "deep/.npmrc", "credentials.json", ".aws/config"}
     for name in (*own, *keys, "dist/main.js", "dist/.env", "run.log", "node_modules/x.js", "runs/.gitkeep"):
         here.write(name, "text")
+    for name in ("task.toml", "steps/one/instruction.md", "steps/one/tests/test.sh"):
+        here.write(f"stepped/{name}", "")
     here.write("certs/mine.pem", "-----BEGIN PRIVATE KEY-----")
     here.write("conf/config.yaml", "attempts: 1")
     here.write(".gitignore", "dist/\n*.log\n")
