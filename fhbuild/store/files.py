@@ -57,7 +57,9 @@ def remove_tree(folder: Path) -> None:
     """Remove a scratch folder, whatever modes or depth a sandbox left in it. Never for evidence."""
     with suppress(OSError, RecursionError):
         shutil.rmtree(folder)
-    if os.path.lexists(folder):
+    if os.path.islink(folder):  # chmod would follow it.
+        folder.unlink(missing_ok=True)
+    elif os.path.lexists(folder):
         subprocess.run(["chmod", "-R", "u+rwX", "--", folder], check=False, capture_output=True)
         subprocess.run(["rm", "-rf", "--", folder], check=False, capture_output=True)
 
