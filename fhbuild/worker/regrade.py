@@ -30,7 +30,8 @@ def _merge_results(source: Path, target: Path) -> None:
     if (work.get("exception_info") or {}).get("exception_type") in _AGENTS_EXCEPTIONS:
         grade["exception_info"] = work["exception_info"]
     write_json(target, grade)
-    _replace(source.with_name("agent"), target.with_name("agent"))
+    for name in ("agent", "planted"):
+        _replace(source.with_name(name), target.with_name(name))
 
 
 def carry_over(source: Path, evidence: Path, completion: Completion) -> Completion:

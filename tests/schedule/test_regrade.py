@@ -49,7 +49,7 @@ class Bench:
 def bench(request, tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("regrade"))
     words = tiny.set_up(project, 0)
-    tiny.write_task(project, "work", WORK)
+    tiny.write_task(project, "work", f"{WORK}; echo 0 > /logs/verifier/reward.txt")
     tiny.write_task(project, "service", "sleep 300 >/dev/null 2>&1 &")
     project.write("tasks/work/environment/old.txt", "to be deleted")
     with ExitStack() as stack:
@@ -82,6 +82,7 @@ def test_a_repaired_test_turns_a_failure_into_a_pass_with_no_model_call_and_no_k
     assert (cell["cost_usd"], cell["duration_seconds"]) == (pytest.approx(USD_PER_CALL), source["duration_seconds"])
     assert bench.folder() != bench.first and evidence.items() <= tiny.evidence(bench.project).items()
     assert bench.project.json("status", *bench.words)[0]["spent_usd"] == pytest.approx(USD_PER_CALL)
+    assert "early_reward" in (bench.folder() / "audit.json").read_text()
     [archive] = bench.project.folder.glob("runs/exports/*.tar.gz")
     bench.project.run("verify", f"evidence={archive}")
 
