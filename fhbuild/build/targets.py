@@ -152,7 +152,7 @@ TARGETS = {
     ),
     "prune": Target(
         TEND,
-        "Remove scratch, finished runtimes, and unused checkpoints and images. Never evidence.",
+        "Remove scratch, finished runtimes, and unused checkpoints, images and downloads. Never evidence.",
         "drop_work out",
         "",
         "fhbuild.build.cleanup:prune",
