@@ -40,7 +40,7 @@ def test_the_readmes_first_line_ends_in_a_report(clone, is_ordinary):
     options = {}
     if is_ordinary and os.geteuid() == 0:
         run("chown", "-R", f"{NOBODY}:{NOBODY}", clone.parent)
-        env = os.environ | {"HOME": str(clone.parent), "PATH": "/usr/bin:/bin"}
+        env = os.environ | {"HOME": str(clone.parent), "PATH": f"{Path(sys.executable).resolve().parent}:/usr/bin:/bin"}
         options = {"user": NOBODY, "group": NOBODY, "extra_groups": [], "env": env}
     said = run("sh", "-c", line, cwd=clone, **options)
     assert "10/10 passed" in said
