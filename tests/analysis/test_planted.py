@@ -52,6 +52,7 @@ def check_case(case, explained, model):
 
 
 @pytest.mark.parametrize(("seed", "protocols_each"), [(1, 1), pytest.param(2, 3, marks=pytest.mark.soak)])
+@pytest.mark.long
 def test_what_was_planted_is_found_and_priced_and_stays_private(project, seed, protocols_each):
     cases, model = cases_of(seed, protocols_each), CachingModel()
     with Provider(reply=model) as provider:

@@ -74,6 +74,7 @@ def test_a_verifier_that_downloads_under_a_closed_egress_is_pointed_out(project)
     assert "downloads" not in project.run("plan", *words, "egress=open").stdout
 
 
+@pytest.mark.long
 def test_a_task_that_stays_dockers_is_named_and_the_others_run(project):
     words = tiny.set_up(project, 0)
     for name in ("alone", "served"):

@@ -23,6 +23,7 @@ def test_every_target_names_code_that_exists():
 
 @pytest.mark.parametrize("program", ["fhbuild", "doit"])
 @pytest.mark.parametrize("target", ["report", "check", "plan", "status", "manifest", "prune", "review"])
+@pytest.mark.long
 def test_a_refused_configuration_exits_3(project, target, program):
     result = project.run(target, "jobs=0", program=program, check=False)
     assert (result.returncode, len(result.stderr.splitlines())) == (3, 1)

@@ -83,6 +83,7 @@ def test_new_prices_rescore_shared_evidence_that_is_stored_once(rerun):
     assert costs[0] < costs[1]
 
 
+@pytest.mark.long
 def test_a_grown_subset_runs_only_the_new_tasks(rerun):
     assert rerun("tasks.limit=10") == (7, 0, True)
     assert "7 trials: new in the task subset" in rerun.why
@@ -96,12 +97,14 @@ def test_a_grown_subset_runs_only_the_new_tasks(rerun):
         ("limits.agent_timeout_seconds=99", "limits.agent_timeout_seconds changed"),
     ],
 )
+@pytest.mark.long
 def test_a_new_condition_reruns_every_trial(rerun, override, reason):
     assert rerun(override) == (3, 0, True)
     assert f"3 trials: {reason}" in rerun.why
 
 
 @pytest.mark.parametrize(("name", "reason"), [("install.sh", "harness.install"), ("agent/agent.py", "harness.source")])
+@pytest.mark.long
 def test_an_edited_install_or_source_rebuilds_the_checkpoint(rerun, name, reason):
     with (rerun.project.folder / name).open("a") as file:
         file.write("# edited\n")
@@ -115,11 +118,13 @@ def test_an_edited_task_reruns_alone(rerun):
     assert "the task tiny/t01 changed" in rerun.why
 
 
+@pytest.mark.long
 def test_attempts_add_trials_and_a_sweep_builds_a_shared_trial_once(rerun):
     assert rerun("attempts=2", "benchmark.prices.models.k3.output=1,2") == (3, 0, True)
     assert (rerun.project.folder / "runs/overview/index.html").exists()
 
 
+@pytest.mark.long
 def test_doits_own_commands_cost_nothing(rerun):
     project = rerun.project
     evidence = tiny.evidence(project)
@@ -194,6 +199,7 @@ def stale_stages(rerun, *more):
     return [stage for stage in ("checkpoint", "trials", "normalize", "report") if marks[stage] != "U"]
 
 
+@pytest.mark.long
 def test_doit_lists_exactly_the_stale_stages_and_says_why(rerun):
     assert stale_stages(rerun) == []
     assert "up-to-date" in rerun.project.run("info", "report", *rerun.words, program="doit").stdout

@@ -49,6 +49,7 @@ def test_the_strict_harness_loses_the_tasks_whose_call_it_denies(project):
     assert json.loads(delta.read_text())["current_group_label"] == "Rehearsal, no model × my-harness-strict"
 
 
+@pytest.mark.long
 def test_a_third_harness_runs_only_its_own_trials_and_its_tools_are_checked(project):
     tiny.set_up(project, 2)
     tiny.write_harness(project, "second")
@@ -95,6 +96,7 @@ def rehearsed(tmp_path_factory):
         (["tasks.limit=2"], "tasks"),
     ],
 )
+@pytest.mark.long
 def test_a_control_under_other_conditions_is_unmatched_by_field(rehearsed, words, field):
     [found] = rehearsed.json("compare", *rehearsed.words, *words, f"control={rehearsed.control}")
     assert (found["match"], found["same_conditions"], found["p_value"]) == ("Unmatched", False, 1)
@@ -121,6 +123,7 @@ def ours(project):
         yield project
 
 
+@pytest.mark.long
 def test_a_matched_control_makes_a_run_comparable(ours):
     [found] = ours.json("compare", *ours.words, "control=control")
     assert (found["match"], {rule["state"] for rule in found["rules"]}) == ("Matched", {"held"})
@@ -140,6 +143,7 @@ def test_a_matched_control_makes_a_run_comparable(ours):
     )
 
 
+@pytest.mark.long
 def test_a_control_cannot_be_rolled_again(ours):
     ours.provider.commands = [PROBE]
     ours.run("trials", *ours.words, "harness=control")

@@ -32,6 +32,7 @@ def compare(project, *words):
     return result.returncode, result.stdout + result.stderr
 
 
+@pytest.mark.long
 def test_two_tasks_that_fall_from_always_to_never_fail_the_gate(bench):
     status, said = compare(bench, "harness=broken", "fail_on=regression", "attempts=3", "tasks.limit=3")
     assert status == 1
@@ -40,6 +41,7 @@ def test_two_tasks_that_fall_from_always_to_never_fail_the_gate(bench):
     assert said.count("comparable") == 1
 
 
+@pytest.mark.long
 def test_a_dearer_harness_fails_only_the_gate_on_cost(bench):
     assert compare(bench, "harness=dear", "fail_on=regression")[0] == 0
     status, said = compare(bench, "harness=dear", "fail_on=[regression,cost]")
@@ -63,6 +65,7 @@ def test_what_could_never_work_is_refused_before_any_trial(bench, words, cause):
     assert (status, cause in said, tiny.tries(bench)) == (3, True, before)
 
 
+@pytest.mark.long
 def test_a_decided_comparison_stops_and_is_finished_without_until(bench):
     words = [*bench.words, "harness=broken", "replicate=2", "jobs=1", "fail_on=regression", "tasks.only=[t2,t3,t4,t5]"]
     words += ["attempts=2"]

@@ -106,6 +106,7 @@ def test_secrets_are_names_in_any_order_and_never_the_guarded_keys(here, monkeyp
             assert SECRET not in str(refusal.value)
 
 
+@pytest.mark.long
 def test_an_install_gets_the_secrets_and_may_not_keep_them(here):
     words = ["harness.secrets=ACME_TOKEN", "checkpoint"]
     here.run(*words, """harness.install='echo $ACME_TOKEN; test -n "$ACME_TOKEN"'""", env={"ACME_TOKEN": SECRET})

@@ -35,6 +35,7 @@ def provider():
         yield server
 
 
+@pytest.mark.long
 def test_two_harnesses_two_models_and_two_attempts_give_one_overview(ours):
     tiny.write_harness(ours, "other")
     result = ours.run("report", "benchmark=ours", "harness=tiny,other", "provider.model=small,large")
@@ -48,6 +49,7 @@ def test_two_harnesses_two_models_and_two_attempts_give_one_overview(ours):
     assert [result.stdout.count(f"provider.model={model} (") for model in ("small", "large")] == [2, 2]
 
 
+@pytest.mark.long
 def test_a_sweeps_summary_and_overview_name_every_setting_that_differs(project):
     words = [*tiny.set_up(project, 1), "egress=benchmark,provider-only", "replicate=1,2"]
     summary = project.run("report", *words).stdout
@@ -73,6 +75,7 @@ def broken_path(project, provider, *words):
     return line
 
 
+@pytest.mark.long
 def test_preflight_names_a_broken_tool_path_and_tries_again_later(ours, provider):
     working, provider.commands = provider.commands, []
     assert "tool calls:" in broken_path(ours, provider)

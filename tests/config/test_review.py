@@ -29,6 +29,7 @@ def section(text, heading):
     return text.partition(f"### {heading}\n")[2].partition("\n###")[0]
 
 
+@pytest.mark.long
 def test_a_change_to_a_shared_default_is_priced_from_the_stored_runs(project):
     words = tiny.set_up(project, 2)
     project.write("conf/harness/tiny.yaml", tiny.HARNESS.format(name="tiny") + SHARED)
@@ -49,6 +50,7 @@ def test_a_change_to_a_shared_default_is_priced_from_the_stored_runs(project):
     assert (git(project, "status", "--porcelain"), len(tiny.tries(project))) == (status, 2)
 
 
+@pytest.mark.long
 def test_an_edit_that_reaches_no_trial_invalidates_none(project):
     words = tiny.set_up(project, 2)
     project.run("trials", *words)

@@ -115,6 +115,7 @@ def test_a_solution_runs_as_under_harbors_oracle(project):
     assert statuses(project) == [("success", None)]
 
 
+@pytest.mark.long
 def test_a_solution_outlasts_the_harnesss_limit_on_a_command(project):
     selected = tiny.set_up(project, 1, "until test -e /app/late; do sleep 0.1; done; seq 9999; touch /app/done")
     project.write("agent/agent.py", IMPATIENT)

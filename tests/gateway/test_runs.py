@@ -32,6 +32,7 @@ def test_the_provider_gets_the_key_and_the_sandbox_only_a_stub(project):
     assert trial["cost_first_cold_usd"] == pytest.approx((1600 * 3.00 + 400 * 0.30 + 200 * 15.00) / 1e6)
 
 
+@pytest.mark.long
 def test_a_provider_s_certificate_is_checked_against_this_machine_s_settings(project, tmp_path):
     make = (
         "openssl req -x509 -newkey ed25519 -nodes -keyout key -out ca -subj /CN=a -addext subjectAltName=IP:127.0.0.1"
@@ -47,6 +48,7 @@ def test_a_provider_s_certificate_is_checked_against_this_machine_s_settings(pro
     assert provider.served
 
 
+@pytest.mark.long
 def test_exhausted_credit_pauses_a_run_and_the_same_command_completes_it(project):
     with Provider() as provider:
         command = ["trials", "tasks.limit=3", "jobs=1", *provider.overrides]

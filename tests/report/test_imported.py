@@ -275,6 +275,7 @@ def test_an_undeclared_tool_on_the_wire_is_pointed_out(tmp_path):
 
 
 @pytest.mark.parametrize("content", [{"name": "acme", "label": "acme", "successful": 1}, 3])
+@pytest.mark.long
 def test_a_run_that_frontierharness_wrote_under_runs_is_none_of_the_workspaces(project, content):
     run = Run(project.folder)
     run.add()

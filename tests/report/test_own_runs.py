@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import pytest
 from attrs import evolve
 
 from fhbuild.report.glossary import MEANINGS
@@ -69,6 +70,7 @@ def test_a_rebuild_elsewhere_gives_the_same_bytes_and_no_machine_path(alignment,
         assert_links_resolve(folder)
 
 
+@pytest.mark.long
 def test_attempts_replicates_and_earlier_tries_disclose_themselves(project):
     words = ["report", *tiny.set_up(project, 1), "attempts=2", "replicate=1,2"]
     project.run(*words)

@@ -39,6 +39,7 @@ def kill_worker(project):
     os.kill(int(pid.read_text()), signal.SIGKILL)
 
 
+@pytest.mark.long
 def test_killed_at_random_points(project, provider):
     crashes.soak(project, provider, [], points=4, seed=1)
 
@@ -49,6 +50,7 @@ def test_killed_at_many_random_points(project, provider):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.long
 def test_an_interruption_says_what_runs_on_and_the_same_command_reattaches(project, provider, number):
     controller, words = start_and_hold(project, provider)
     controller.send_signal(number)
@@ -78,6 +80,7 @@ def test_stop_ends_the_workers_and_keeps_their_evidence(project, provider):
     assert (status["trials_invalid"], status["live_runtimes"]) == (1, [])
 
 
+@pytest.mark.long
 def test_a_dead_worker_is_retried_once_a_command_and_its_tries_are_kept(project, provider):
     controller, words = start_and_hold(project, provider)
     kill_worker(project)
@@ -96,6 +99,7 @@ def test_a_dead_worker_is_retried_once_a_command_and_its_tries_are_kept(project,
     assert [json.loads(ledger.read_text())["outcome"] for ledger in ledgers] == ["pending", "pending"]
 
 
+@pytest.mark.long
 def test_after_a_reboot_a_moved_workspace_resumes(project, provider, tmp_path):
     controller, words = start_and_hold(project, provider, tasks=2)
     controller.kill()

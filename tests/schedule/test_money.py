@@ -35,6 +35,7 @@ def test_the_benchmark_is_estimated_offline_and_refused_under_the_default_budget
     assert not (project.folder / "runs").exists()
 
 
+@pytest.mark.long
 def test_history_sets_the_estimate_and_a_run_near_its_budget_launches_no_more(project, provider):
     words = [*tiny.set_up(project, 4), *provider.overrides, "jobs=1"]
     assert project.json("plan", *words)[0]["estimate"]["usd"] is None
@@ -75,6 +76,7 @@ def test_trials_with_no_metered_call_stop_the_run_early(project):
     assert (len(tiny.tries(project)), project.candidate()["successful"]) == (3, 0)
 
 
+@pytest.mark.long
 def test_a_sweep_goes_task_by_task_with_the_longest_first(project, provider):
     words = [*tiny.set_up(project, 3), *provider.overrides, "jobs=1"]
     project.run("normalize", *words, env=provider.env)
@@ -89,6 +91,7 @@ def test_a_sweep_goes_task_by_task_with_the_longest_first(project, provider):
     assert order == ["t02", "t02", "t00", "t00", "t01", "t01"]
 
 
+@pytest.mark.long
 def test_another_run_s_edited_scores_give_no_estimate_and_no_traceback(project, provider):
     words = [*tiny.set_up(project, 1), *provider.overrides]
     project.run("normalize", *words, env=provider.env)
@@ -102,6 +105,7 @@ DEAR = Usage(input_tokens=1000, cached_tokens=0, output_tokens=31_000)
 USD_PER_DEAR_CALL = 0.468
 
 
+@pytest.mark.long
 def test_a_budget_too_short_for_two_trials_finishes_one_and_learns_from_the_other(project):
     with Provider(usage=DEAR, delay=0.1) as provider:
         words = [*tiny.set_up(project, 2), *provider.overrides, "jobs=2", "harness.env.CALLS='12'"]
@@ -111,6 +115,7 @@ def test_a_budget_too_short_for_two_trials_finishes_one_and_learns_from_the_othe
         assert "add budget.usd=" in project.refusal("report", *words, "budget.usd=4", env=provider.env)
 
 
+@pytest.mark.long
 def test_after_ctrl_c_a_dear_trial_gets_what_a_cheap_one_left(project):
     with Provider(usage=DEAR, delay=0.1) as provider:
         words = [*tiny.set_up(project, 1), *provider.overrides, "jobs=2"]

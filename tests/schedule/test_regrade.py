@@ -69,6 +69,7 @@ def bench(request, tmp_path_factory):
         yield bench
 
 
+@pytest.mark.long
 def test_a_repaired_test_turns_a_failure_into_a_pass_with_no_model_call_and_no_key(bench):
     source, evidence = bench.cell("work"), tiny.evidence(bench.project)
     bench.write_test("work", REPAIRED)
@@ -103,6 +104,7 @@ def test_an_edit_that_reaches_neither_agent_nor_verifier_reuses_the_trial(bench)
     assert len(bench.project.json("results")) == len(before)
 
 
+@pytest.mark.long
 def test_a_shell_opens_on_the_kept_files_or_fresh_and_scores_nothing(bench):
     before = tiny.tries(bench.project)
 
@@ -130,6 +132,7 @@ def test_kept_work_is_private_and_stays_until_prune_is_asked_to_drop_it(bench):
     assert (plan["trials_to_run"], "its work was not kept" in str(plan["stale"])) == (1, True)
 
 
+@pytest.mark.long
 def test_unchanged_tests_give_the_recorded_reward_on_every_starter_task_that_allows_a_regrade(project):
     shutil.copytree(ROOT / "fhbuild/bundled/starter", project.folder / "tasks")
     project.run("trials", "tasks.path=tasks")

@@ -171,6 +171,7 @@ def test_the_terminal_quotes_the_end_of_a_crashed_harness_s_log(project):
     assert "\x1b" not in done.stdout + done.stderr
 
 
+@pytest.mark.long
 def test_a_task_that_halts_does_not_starve_the_others(project):
     words = tiny.set_up(project, tasks=3)
     with Provider(reply=lambda request: error_reply(402) if b"t00" in request.raw else None) as provider:

@@ -193,6 +193,7 @@ def test_the_published_figures_price_a_run():
     assert published_means(LITE, "another-model", "cost_per_task") == []
 
 
+@pytest.mark.long
 def test_a_sweep_of_two_models_goes_from_nothing_to_its_boards_and_a_verified_export(project):
     words = [*tiny.set_up(project, 0), "experiment=frontier-v1.1-lite", "runtime=local"]
     tiny.write_task(project, "fix-git")

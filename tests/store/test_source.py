@@ -163,6 +163,7 @@ def test_the_commit_and_the_changed_files_are_known(here):
     assert source_changes.changed_files(state, *tasks) == ["tests/test.sh"]
 
 
+@pytest.mark.long
 def test_a_revision_as_control_reuses_its_trials_and_builds_what_it_lacks(here):
     here.write("agent/version", "old")
     tiny.write_task(here, "t00", "grep old $FH_SOURCE/version && touch /app/done")

@@ -120,6 +120,7 @@ def test_the_same_code_on_another_library_is_not_held_to_the_same_bytes(monkeypa
 
 
 @pytest.mark.parametrize("override", ["benchmark.results=null", "benchmark.prices.models.k3.output=9"])
+@pytest.mark.long
 def test_a_run_that_changed_the_default_benchmark_keeps_its_id_too(project, override):
     project.run("normalize", *tiny.set_up(project, 1), override)
     [run] = project.variants()

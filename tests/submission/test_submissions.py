@@ -156,6 +156,7 @@ def test_a_damaged_archive_is_refused(own, tmp_path):
             verify(write(tmp_path / "damaged.tar.gz", damaged))
 
 
+@pytest.mark.long
 def test_every_kind_of_control_travels_with_the_archive(project, tmp_path):
     words = tiny.set_up(project, 2)
     tiny.write_harness(project, "other")
@@ -181,6 +182,7 @@ def test_evidence_that_changed_in_the_workspace_is_not_exported(project):
     assert not list(project.folder.glob("runs/exports/*"))
 
 
+@pytest.mark.long
 def test_what_was_said_is_exported_only_when_asked_for(project):
     words = tiny.set_up(project, 1, "echo A_PRIVATE_PROMPT; touch /app/done")
 

@@ -154,6 +154,7 @@ for folder in map(Path, sys.argv[1:]):
         ({"task.toml": "[verifier.env]\nKEY = '${PATH}'"}, "no variable of the host's reaches a task"),
     ],
 )
+@pytest.mark.long
 def test_a_task_that_cannot_run_here_is_refused_first(project, files, cause):
     write_task(project, "odd", files=files)
     assert cause in project.refusal("trials", *SELECTED)
@@ -177,6 +178,7 @@ def test_a_task_whose_logs_are_a_link_changes_no_folder_of_the_hosts(project, tm
     assert (tmp_path / "private").stat().st_mode & 0o777 == 0o700
 
 
+@pytest.mark.long
 def test_a_runtime_service_starts_fresh_for_each_trial(project):
     for name in ("first", "second"):
         write_task(project, name, 'test "$(cat /tmp/starts)" = $FH_MODEL')

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.runners.builtin.rig import RUN, outcomes, write_harness
 
 
@@ -5,6 +7,7 @@ def rewards(project):
     return {name: outcome.reward for name, outcome in outcomes(project).items()}
 
 
+@pytest.mark.long
 def test_every_task_passes_on_its_solution(project):
     project.run("trials")
     assert list(rewards(project).values()) == [1] * 10

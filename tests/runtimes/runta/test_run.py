@@ -18,6 +18,7 @@ os.process_cpu_count = os.cpu_count
 """
 
 
+@pytest.mark.long
 def test_a_run_gets_through_every_passing_fault_at_once(tenancy):
     runta, project = tenancy.runta, tenancy.project
     tenancy.set_up(tasks=2)
@@ -69,6 +70,7 @@ def test_a_run_gets_through_every_passing_fault_at_once(tenancy):
         (["runtime.endpoint=127.0.0.1:9"], {}, "add the scheme"),
     ],
 )
+@pytest.mark.long
 def test_what_cannot_work_is_refused_before_any_runtime_is_made(tenancy, words, env, advice):
     tenancy.set_up()
     assert advice in tenancy.project.refusal("checkpoint", *tenancy.words, *words, env=tenancy.env | env)
