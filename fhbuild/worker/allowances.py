@@ -9,12 +9,13 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from attrs import define, field
+from attrs import define, evolve, field
 
 from fhbuild.records.convert import unstructure
 from fhbuild.records.tries import Orders, Progress
 from fhbuild.store.files import read_record, write_json
 from fhbuild.store.locks import lock, try_lock
+from fhbuild.worker.folder import WorkerFolder
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -186,9 +187,20 @@ def orders_without_controller(state: Path, budget: str, name: str, progress: Pro
             return None
         before = unstructure(allowances)
         allowances.slots = 1  # Nothing more will be launched.
+        _take_in_ended(allowances, state)
         orders = allowances.orders(name, progress)
         if unstructure(allowances) != before:
             write_json(path, allowances)
         return orders
     finally:
         guard.release()
+
+
+def _take_in_ended(allowances: Allowances, state: Path) -> None:
+    """A try can end without a last word in the file, and the others would wait for its share until they time out."""
+    for name, account in allowances.accounts.items():
+        if account.progress.phase != "collect":
+            seen = WorkerFolder(state / "workers" / name).poll()
+            if seen.state in ("done", "dead"):
+                latest = max(seen.progress, account.progress, key=lambda each: each.usd)
+                allowances.orders(name, evolve(latest, phase="collect"))
