@@ -83,6 +83,7 @@ def run_command_line(
     if sys.argv[1:2] == ["run"]:
         sys.argv += _ONE_TRY
     gc.freeze()  # Else the collector walks all that is imported, again and again, and once more at exit.
+    gc.enable()
     app()
 
 

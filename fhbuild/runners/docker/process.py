@@ -22,6 +22,8 @@ from fhbuild.runners.docker.planning import model_argument, verifier_templates
 from fhbuild.runners.trial import Trial
 
 DEFAULT_COMMAND = "exec {runner} run -p {task_dir} -a {harness} -m {model} --jobs-dir {jobs} --job-name {runner}"
+# `-m`, with no collector until the adapter has imported the runner: each try pays for that, and it makes no garbage.
+_RUN_MODULE = "import gc, runpy; gc.disable(); runpy.run_module(%r, run_name='__main__', alter_sys=True)"
 
 
 @frozen
@@ -84,7 +86,7 @@ def _environment(trial: Trial) -> dict[str, str]:
     tools.mkdir()
     (tools / "fhbuild").symlink_to(Path(fhbuild.__file__).parent)  # Alone: its neighbours are for another Python.
     for runner in ("harbor", "pier"):
-        words = [str(runners.python(runner, manifest)), "-P", "-m", f"{adapter.__name__}.{runner}"]
+        words = [str(runners.python(runner, manifest)), "-P", "-c", _RUN_MODULE % f"{adapter.__name__}.{runner}"]
         (tools / runner).write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
         (tools / runner).chmod(0o755)
     own_agent = [trial.checkpoint.resolve() / "prefix/src"] if ":" in (manifest.harness.agent or "") else []
